@@ -1,0 +1,56 @@
+#include "bench/cases.h"
+
+#include <charconv>
+
+#include "core/error.h"
+
+namespace tilewise::bench {
+
+MaskShape parse_mask(std::string_view argument, std::string_view words) {
+    if (words == "none") return {Pattern::none};
+    if (words == "causal") return {Pattern::causal};
+    if (words == "blocks") return {Pattern::blocks};
+    for (const auto& [prefix, pattern] : {std::pair<std::string_view, Pattern>{"window:", Pattern::window},
+                                          {"slots:", Pattern::slots},
+                                          {"interleaved:", Pattern::interleaved}}) {
+        if (!words.starts_with(prefix)) continue;
+        int32_t number = 0;
+        const auto [end, error] =
+            std::from_chars(words.data() + prefix.size(), words.data() + words.size(), number);
+        if (error == std::errc() && end == words.data() + words.size() && number > 0)
+            return {pattern, number};
+    }
+    reject(argument, ": \"", words,
+           "\" is not none, causal, blocks, window:N, slots:N or interleaved:N, with N > 0");
+}
+
+std::span<const Case> builtin_cases() {
+    using enum Pattern;
+    using enum Format;
+    static constexpr std::array kCases{
+        Case{"prefill-qwen3-0.6b", 16, 8, 128, 512, 8192},
+        Case{"prefill-qwen2-7b", 28, 4, 128, 512, 4096},
+        Case{"prefill-gemma3-4b", 8, 4, 256, 512, 8192},
+        Case{"prefill-gpt-oss", 64, 8, 64, 512, 4096, {}, f16, true},
+        Case{"prefill-first-batch", 32, 8, 128, 512, 512},
+        Case{"prefill-q8_0", 16, 8, 128, 512, 4096, {}, q8_0},
+        Case{"masked-gemma3-window", 8, 4, 256, 512, 8192, {window, 1024}},
+        Case{"masked-gpt-oss-window", 64, 8, 64, 512, 768, {window, 128}, f16, true},
+        Case{"masked-random-blocks", 16, 4, 128, 512, 4096, {blocks}},
+        Case{"masked-8-slots-prefill", 16, 8, 128, 512, 16384, {slots, 8}},
+        Case{"masked-8-slots-decode", 32, 8, 128, 8, 16384, {slots, 8}},
+        Case{"masked-interleaved-decode", 32, 8, 128, 8, 16384, {interleaved, 8}},
+        Case{"decode-llama8b-1k", 32, 8, 128, 1, 1024},
+        Case{"decode-llama8b-16k", 32, 8, 128, 1, 16384},
+        Case{"decode-qwen32b-tp1-4k", 40, 8, 128, 1, 4096},
+        Case{"decode-qwen32b-tp2-16k", 20, 4, 128, 1, 16384},
+        Case{"decode-gemma3-1b-16k", 4, 1, 256, 1, 16384},
+        Case{"decode-gpt-oss-8k", 64, 8, 64, 1, 8192, {}, f16, true},
+        Case{"decode-q8_0-16k", 32, 8, 128, 1, 16384, {}, q8_0},
+        Case{"decode-q4_0-16k", 32, 8, 128, 1, 16384, {}, q4_0},
+        Case{"decode-draft-4-tokens", 32, 8, 128, 4, 8192},
+    };
+    return kCases;
+}
+
+}  // namespace tilewise::bench

@@ -1,0 +1,25 @@
+// Checks and times one case on a back end.
+#pragma once
+
+#include "backends/backend.h"
+#include "bench/accuracy.h"
+#include "bench/floor.h"
+
+namespace tilewise::bench {
+
+// Times and ratios are medians over rounds, and each ratio is taken within a round.
+struct Measurement {
+    Accuracy accuracy;
+    bool correct = false;
+    Report report;
+    double seconds = 0;
+    double floor_seconds = 0;
+    double share_of_floor = 0;
+    std::optional<double> gain;  // the time with some techniques off over the time with all on
+};
+
+// Runs at least three rounds, and more until `seconds` have passed.
+Measurement measure(const Case& shape, Backend& backend, const RunOptions& options, const Floor& floor,
+                    double seconds);
+
+}  // namespace tilewise::bench

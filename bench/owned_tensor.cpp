@@ -1,0 +1,51 @@
+#include "bench/owned_tensor.h"
+
+#include <cmath>
+
+namespace tilewise::bench {
+namespace {
+
+int64_t dense_bytes(const Tensor& tensor) {
+    return tensor.shape[0] * tensor.shape[1] * tensor.shape[2] * tensor.row_bytes();
+}
+
+}  // namespace
+
+void fill(const Tensor& tensor, const Filler& filler) {
+    if (tensor.empty()) return;
+    std::vector<float> row(tensor.shape[3]);
+    for (int64_t i = 0; i < tensor.shape[0]; ++i) {
+        for (int64_t j = 0; j < tensor.shape[1]; ++j) {
+            for (int64_t k = 0; k < tensor.shape[2]; ++k) {
+                for (int64_t l = 0; l < tensor.shape[3]; ++l) row[l] = filler(i, j, k, l);
+                encode_row(tensor.format, row.data(), tensor.shape[3], tensor.row(i, j, k), tensor.stride[3]);
+            }
+        }
+    }
+}
+
+Filler noise(uint32_t seed, float deviation) {
+    const float step = deviation * std::sqrt(3.0F) * 0x1p-31F;
+    return [random = std::mt19937(seed), step](auto...) mutable {
+        return static_cast<float>(static_cast<int32_t>(random())) * step;
+    };
+}
+
+Tensor TensorStore::make(Format format, std::vector<int64_t> shape, const Filler& filler) {
+    const auto rank = static_cast<int>(shape.size());
+    Shape strides{};
+    dense_strides("tensor", format, rank, shape.data(), strides.data());
+    Tensor tensor = make_tensor("tensor", nullptr, format, rank, shape.data(), strides.data());
+    tensor.data = buffers_.emplace_back().reserve(dense_bytes(tensor));
+    fill(tensor, filler);
+    return tensor;
+}
+
+Tensor TensorStore::copy(const Tensor& dense) {
+    Tensor twin = dense;
+    twin.data = buffers_.emplace_back().reserve(dense_bytes(dense));
+    std::copy_n(dense.data, dense_bytes(dense), twin.data);
+    return twin;
+}
+
+}  // namespace tilewise::bench

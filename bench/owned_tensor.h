@@ -1,0 +1,33 @@
+// Tensors that own their memory, for benchmarks and tests.
+#pragma once
+
+#include <functional>
+#include <random>
+#include <vector>
+
+#include "core/scratch.h"
+#include "core/tensor.h"
+
+namespace tilewise::bench {
+
+// The value at (i, j, k, l), counting the leading axes of a lower rank.
+using Filler = std::function<float(int64_t, int64_t, int64_t, int64_t)>;
+
+// Encodes a value into every place of a tensor.
+void fill(const Tensor& tensor, const Filler& filler);
+
+// Uniform, with a mean of 0 and the given standard deviation.
+Filler noise(uint32_t seed, float deviation = 1);
+
+// Keeps tensors alive.
+class TensorStore {
+public:
+    // Row-major, without gaps.
+    Tensor make(Format format, std::vector<int64_t> shape, const Filler& filler);
+    Tensor copy(const Tensor& dense);
+
+private:
+    std::vector<ScratchBuffer> buffers_;
+};
+
+}  // namespace tilewise::bench

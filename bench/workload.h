@@ -1,0 +1,24 @@
+// A case's tensors, laid out as llama.cpp lays them out: float32 queries, a cache with the heads of a key
+// side by side, and a float16 additive mask.
+#pragma once
+
+#include "bench/cases.h"
+#include "bench/owned_tensor.h"
+#include "core/attention.h"
+
+namespace tilewise::bench {
+
+struct Workload {
+    TensorStore store;
+    Attention op;
+    int64_t visible_cells = 0;  // (token, key) pairs
+    int64_t visible_keys = 0;   // that some token sees
+};
+
+// Only the mask has data, which is enough to plan. Throws InvalidArgument for an impossible shape.
+Workload describe_case(const Case& shape);
+
+// With seeded random data.
+Workload make_workload(const Case& shape);
+
+}  // namespace tilewise::bench

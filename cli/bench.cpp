@@ -1,0 +1,113 @@
+#include <tilewise/tilewise.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "backends/cpu/cpu_backend.h"
+#include "bench/measure.h"
+#include "commands.h"
+#include "core/error.h"
+#include "schedule/scheduler.h"
+
+namespace tilewise::cli {
+namespace {
+
+using bench::Measurement;
+using Json = nlohmann::ordered_json;
+
+constexpr int kBenchJsonVersion = 1;
+
+double hidden_share(const BlockCounts& blocks) {
+    return static_cast<double>(blocks.hidden) /
+           static_cast<double>(blocks.hidden + blocks.clear + blocks.mixed);
+}
+
+void print_heading(const BenchOptions& options, std::string_view instruction_set) {
+    const bool compares = options.run.techniques != Techniques{};
+    std::printf("tilewise %s on the cpu (%s), %d threads\n", tilewise_version(),
+                std::string(instruction_set).c_str(), options.run.threads.count());
+    if (compares) std::puts("gain: how many times faster the case runs with nothing turned off");
+    std::printf("\n%-26s %9s %9s %9s %8s %8s%s\n", "case", "ms", "floor ms", "of floor", "skipped", "error",
+                compares ? "     gain" : "");
+}
+
+void print_row(const bench::Case& shape, const Measurement& result) {
+    std::printf("%-26s %9.3f %9.3f %9.2f %7.0f%% %8.0e", std::string(shape.name).c_str(),
+                result.seconds * 1e3, result.floor_seconds * 1e3, result.share_of_floor,
+                100 * hidden_share(result.report.blocks), result.accuracy.overall);
+    if (result.gain) std::printf(" %7.2fx", *result.gain);
+    std::puts(result.correct ? "" : "  WRONG");
+    std::fflush(stdout);
+}
+
+void print_summary(const std::vector<bench::Case>& cases, const std::vector<Measurement>& results) {
+    std::printf("\nShare of the floor, geometric mean:");
+    for (size_t first = 0, end = 0; first < cases.size(); first = end) {
+        double logs = 0;
+        for (; end < cases.size() && cases[end].group() == cases[first].group(); ++end) {
+            logs += std::log(results[end].share_of_floor);
+        }
+        std::printf("%s %s %.2f", first == 0 ? "" : ",", std::string(cases[first].group()).c_str(),
+                    std::exp(logs / static_cast<double>(end - first)));
+    }
+    std::puts("");
+}
+
+Json as_json(const bench::Case& shape, const Measurement& result) {
+    const BlockCounts& blocks = result.report.blocks;
+    Json json{{"name", shape.name},
+              {"ms", result.seconds * 1e3},
+              {"floor_ms", result.floor_seconds * 1e3},
+              {"of_floor", result.share_of_floor},
+              {"error", result.accuracy.overall},
+              {"correct", result.correct},
+              {"blocks", {{"hidden", blocks.hidden}, {"clear", blocks.clear}, {"mixed", blocks.mixed}}}};
+    if (result.gain) json["gain"] = *result.gain;
+    return json;
+}
+
+// On a terminal, a line that the next output replaces. Elsewhere a table's rows are progress enough.
+void show_progress(const BenchOptions& options, size_t index, bool done) {
+    const bool terminal = isatty(STDERR_FILENO) != 0;
+    if (done && terminal) std::fputs("\r\033[K", stderr);
+    if (done || !(terminal || options.json)) return;
+    std::fprintf(stderr, "[%zu/%zu] %s%s", index + 1, options.cases.size(),
+                 std::string(options.cases[index].name).c_str(), terminal ? "" : "\n");
+}
+
+}  // namespace
+
+int run_bench(const BenchOptions& options) {
+    if (!may_run(Settings::from_environment(), Op::attention)) {
+        reject("TILEWISE_DEVICES and TILEWISE_OPS leave no device for attention");
+    }
+    cpu::CpuBackend backend;
+    const bench::Floor floor(options.run.threads);
+    if (!options.json) print_heading(options, backend.kernels().name);
+
+    std::vector<Measurement> results;
+    Json rows = Json::array();
+    for (const bench::Case& shape : options.cases) {
+        show_progress(options, results.size(), false);
+        results.push_back(bench::measure(shape, backend, options.run, floor, options.seconds));
+        show_progress(options, results.size(), true);
+        rows.push_back(as_json(shape, results.back()));
+        if (!options.json) print_row(shape, results.back());
+    }
+    if (options.json) {
+        const Json json{{"version", kBenchJsonVersion},
+                        {"device", backend.name()},
+                        {"instruction_set", backend.kernels().name},
+                        {"threads", options.run.threads.count()},
+                        {"cases", rows}};
+        std::puts(json.dump(2).c_str());
+    } else {
+        print_summary(options.cases, results);
+    }
+    const auto correct = [](const Measurement& result) { return result.correct; };
+    return std::all_of(results.begin(), results.end(), correct) ? 0 : kExitFailure;
+}
+
+}  // namespace tilewise::cli

@@ -1,0 +1,28 @@
+// The subcommands. Each returns the exit status, and throws InvalidArgument for a wrong call.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backends/backend.h"
+#include "bench/cases.h"
+
+namespace tilewise::cli {
+
+constexpr int kExitFailure = 1;
+constexpr int kExitUsage = 2;
+
+struct BenchOptions {
+    std::vector<bench::Case> cases;
+    RunOptions run;
+    double seconds = 0.5;
+    bool json = false;
+};
+
+// Returns only if the program could not be started.
+int run_program(std::vector<std::string> command);
+int run_bench(const BenchOptions& options);
+int explain(const bench::Case& shape, const RunOptions& options);
+int doctor(const std::vector<std::string>& programs);
+
+}  // namespace tilewise::cli

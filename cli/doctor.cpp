@@ -1,0 +1,99 @@
+#include <tilewise/tilewise.h>
+
+#include <iomanip>
+#include <iostream>
+
+#include "backends/cpu/cpu_backend.h"
+#include "bench/accuracy.h"
+#include "bench/workload.h"
+#include "commands.h"
+#include "core/error.h"
+#include "hosts.h"
+#include "schedule/scheduler.h"
+
+namespace tilewise::cli {
+namespace {
+
+void print_entry(std::string_view name, std::string_view detail) {
+    std::cout << "  " << std::left << std::setw(9) << name << ' ' << detail << std::endl;
+}
+
+void list_devices(const Settings& settings) {
+    std::cout << "\nDevices\n";
+    const std::vector<Placement> backends = available_backends();
+    for (size_t index = 0; index < kDeviceNames.size(); ++index) {
+        const auto device = static_cast<Device>(index);
+        const auto matches = [&](const Placement& placement) { return placement.device == device; };
+        std::string detail = "not in this build";
+        if (std::any_of(backends.begin(), backends.end(), matches)) {
+            detail = settings.allows(device) ? "available" : "turned off by TILEWISE_DEVICES";
+            if (device == Device::cpu) detail += text(", ", Threads().count(), " threads");
+        }
+        print_entry(kDeviceNames[index], detail);
+    }
+}
+
+// Both tiles, with marks of every kind and splits, on every cache format. Returns the first failure.
+std::optional<std::string> self_test(Backend& backend) {
+    for (const Format format : kCacheFormats) {
+        for (const int64_t queries : {1, 40}) {
+            const bench::Workload work = bench::make_workload(
+                {"self-test", 8, 2, 64, queries, 700, {bench::Pattern::window, 500}, format, true});
+            const Report report = backend.run(work.op, {Threads(3), {}});
+            if (report.rows_redone > 0 ||
+                !bench::measure_accuracy(work.op, 64).within(bench::tolerance(work.op))) {
+                return text(info(format).name, " with ", queries, " queries");
+            }
+        }
+    }
+    return std::nullopt;
+}
+
+bool test_instruction_sets() {
+    std::cout << "\nInstruction sets\n";
+    bool passed = true;
+    for (const auto& [kernels, supported] : cpu::instruction_sets()) {
+        if (!supported) {
+            print_entry(kernels->name, "not on this processor");
+            continue;
+        }
+        cpu::CpuBackend backend(*kernels);
+        const std::optional<std::string> failure = self_test(backend);
+        passed = passed && !failure;
+        print_entry(kernels->name,
+                    text(failure ? text("self-test FAILED for ", *failure) : "self-test passed",
+                         kernels == &cpu::best_kernels() ? "; in use" : ""));
+    }
+    return passed;
+}
+
+void list_hosts(const std::vector<std::filesystem::path>& hosts) {
+    std::cout << "\nHosts\n";
+    for (const std::filesystem::path& host : hosts) {
+        const HostVerdict verdict = inspect_host(host);
+        const bool served = verdict.kind == HostVerdict::Kind::served;
+        print_entry(text(host.string(), ":"), text(served ? "served, " : "not served: ", verdict.detail));
+    }
+    if (hosts.empty()) std::cout << "  none on PATH; to look at one, run: tilewise doctor PROGRAM\n";
+}
+
+}  // namespace
+
+int doctor(const std::vector<std::string>& programs) {
+    const Settings settings = Settings::from_environment();
+    const std::vector<std::string> usual{"llama-server", "llama-cli", "llama-completion",
+                                         "llama-bench",  "llama",     "ollama"};
+    std::vector<std::filesystem::path> hosts;
+    for (const std::string& name : programs.empty() ? usual : programs) {
+        const std::optional<std::filesystem::path> path = find_program(name);
+        if (!path && !programs.empty()) reject("programs: cannot find ", name);
+        if (path) hosts.push_back(*path);
+    }
+    std::cout << "tilewise " << tilewise_version() << '\n';
+    list_devices(settings);
+    const bool passed = test_instruction_sets();
+    list_hosts(hosts);
+    return passed ? 0 : kExitFailure;
+}
+
+}  // namespace tilewise::cli

@@ -1,0 +1,127 @@
+#include <cmath>
+#include <iostream>
+
+#include "backends/cpu/cpu_backend.h"
+#include "bench/workload.h"
+#include "commands.h"
+#include "core/error.h"
+#include "plan/planner.h"
+
+namespace tilewise::cli {
+namespace {
+
+constexpr int64_t kMostColumns = 64;
+constexpr int64_t kMostLines = 24;
+
+int64_t percent(double part, double whole) { return std::lround(100 * part / whole); }
+
+// Several blocks are drawn as hidden or clear only if all of them are.
+char symbol_of(const Attention& op, const Plan& plan, std::span<const Band> bands, int64_t first,
+               int64_t end) {
+    const Mark mark = plan.mark(op, bands[0], first);
+    for (const Band& band : bands) {
+        for (int64_t block = first; block < end; ++block) {
+            if (plan.mark(op, band, block) != mark) return '+';
+        }
+    }
+    if (mark == Mark::mixed) return '+';
+    return mark == Mark::clear ? '#' : '.';
+}
+
+void draw_map(const Attention& op, const Plan& plan) {
+    const int64_t blocks = ceil_div(op.keys(), kBlockKeys);
+    const auto bands = static_cast<int64_t>(plan.bands.size());
+    const int64_t blocks_per_column = ceil_div(blocks, kMostColumns);
+    const int64_t bands_per_line = ceil_div(bands, kMostLines);
+    std::cout << "Block map: '.' hidden, '#' clear, '+' mixed. A column is " << blocks_per_column * kBlockKeys
+              << " keys.\n";
+    for (int64_t first = 0; first < bands; first += bands_per_line) {
+        const auto line = std::span(plan.bands).subspan(first, std::min(bands_per_line, bands - first));
+        std::cout << "  ";
+        for (int64_t block = 0; block < blocks; block += blocks_per_column) {
+            std::cout << symbol_of(op, plan, line, block, std::min(block + blocks_per_column, blocks));
+        }
+        const int64_t tokens = line.back().first_token + line.back().tokens - line[0].first_token;
+        std::cout << "  " << (tokens > 1 ? text(tokens, " tokens from ") : "token ")
+                  << plan.tokens[line[0].first_token] << '\n';
+    }
+    const BlockCounts& counts = plan.blocks;
+    std::cout << "\nBlocks   " << counts.hidden << " hidden, " << counts.clear << " clear, " << counts.mixed
+              << " mixed: "
+              << percent(static_cast<double>(counts.hidden), static_cast<double>(bands * blocks))
+              << "% are skipped.\n"
+              << "Bands    " << bands << ", of tokens that see much the same keys. A block is a band by "
+              << kBlockKeys << " keys.\n";
+}
+
+void explain_tiles(const Attention& op, const Plan& plan, const DeviceTraits& device, Techniques techniques) {
+    for (const TileKind kind : {TileKind::low, TileKind::tall}) {
+        int64_t count = 0;
+        Tile largest;
+        for (const Tile& tile : plan.tiles) {
+            if (tile.kind != kind) continue;
+            ++count;
+            if (tile.rows() > largest.rows()) largest = tile;
+        }
+        if (count == 0) continue;
+        std::cout << "Tiles    " << count << (kind == TileKind::low ? " low" : " tall") << ", of up to "
+                  << largest.rows_per_kv_head() << " rows (tokens x query heads: " << largest.tokens << " x "
+                  << largest.members << "), because\n         ";
+        if (kind == TileKind::low) {
+            std::cout << "the rows fit the low tile's " << device.low_tile_rows << ". Each reads "
+                      << largest.kv_heads << " of the KV heads, in memory order.\n";
+        } else if (!techniques.low_tile) {
+            std::cout << "the low tile is turned off.\n";
+        } else {
+            std::cout << "the rows pass the low tile's " << device.low_tile_rows << ". Up to "
+                      << tall_tile_rows(op, device) << " fit the fast memory.\n";
+        }
+    }
+}
+
+void explain_splits(const Plan& plan, const DeviceTraits& device, Techniques techniques) {
+    int64_t split = 0;
+    int64_t most_spans = 1;
+    for (const Tile& tile : plan.tiles) {
+        split += tile.spans > 1 ? 1 : 0;
+        most_spans = std::max(most_spans, tile.spans);
+    }
+    std::cout << "Splits   ";
+    if (split > 0) {
+        std::cout << split << " of the tiles, into up to " << most_spans
+                  << " spans, so that each worker gets an equal share of the visible keys.\n";
+    } else if (!techniques.splits) {
+        std::cout << "none, because they are turned off.\n";
+    } else if (plan.workers() == 1) {
+        std::cout << "none, because "
+                  << (device.workers == 1 ? "there is one thread.\n" : "the work is too small to share.\n");
+    } else {
+        std::cout << "none, because whole tiles already give the workers equal shares.\n";
+    }
+    double total = 0;
+    double busiest = 0;
+    for (int worker = 0; worker < plan.workers(); ++worker) {
+        total += plan.cost_of_share(worker);
+        busiest = std::max(busiest, plan.cost_of_share(worker));
+    }
+    std::cout << "Workers  " << plan.workers() << " of " << device.workers << "; the busiest has "
+              << percent(busiest, total) << "% of the work.\n";
+}
+
+}  // namespace
+
+int explain(const bench::Case& shape, const RunOptions& options) {
+    const bench::Workload work = bench::describe_case(shape);
+    cpu::CpuBackend backend;
+    const Plan& plan = backend.plan(work.op, options);
+    const DeviceTraits device = backend.traits(options.threads.count());
+    std::cout << shape.name << ": q " << shape_text(work.op.q) << ", " << info(shape.cache).name << " cache "
+              << shape_text(work.op.k) << ", on the " << backend.name() << " (" << backend.kernels().name
+              << ")\n\n";
+    draw_map(work.op, plan);
+    explain_tiles(work.op, plan, device, options.techniques);
+    explain_splits(plan, device, options.techniques);
+    return 0;
+}
+
+}  // namespace tilewise::cli

@@ -1,0 +1,103 @@
+// `tilewise run` becomes the program, so signals, the terminal and the exit status are the program's own.
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+
+#include "commands.h"
+#include "core/error.h"
+#include "hosts.h"
+#include "launch.h"
+#include "schedule/scheduler.h"
+
+namespace tilewise::cli {
+namespace {
+
+// As a shell's.
+constexpr int kExitCannotStart = 126;
+constexpr int kExitNotFound = 127;
+
+// Under OMP_PROC_BIND, libgomp pins this process to one core as it loads, and the program would inherit that.
+cpu_set_t first_affinity;
+bool knows_first_affinity = false;
+[[gnu::used, gnu::section(".preinit_array")]] void (*const remember_affinity)() = [] {
+    knows_first_affinity = sched_getaffinity(0, sizeof first_affinity, &first_affinity) == 0;
+};
+
+bool is_llama_bench(const std::filesystem::path& program, const std::vector<std::string>& command) {
+    std::error_code ignored;
+    const std::string name = std::filesystem::canonical(program, ignored).filename();
+    return name.starts_with("llama-bench") ||
+           (name == "llama" && command.size() > 1 && command[1] == "bench");
+}
+
+// The preloaded library sets llama.cpp's variable. A flag overrides that, and llama-bench reads only its
+// flag.
+void turn_on_flash_attention(const std::filesystem::path& program, std::vector<std::string>& command,
+                             const Settings& settings) {
+    const char* variable = std::getenv(LAUNCH_FLASH_ATTENTION_VARIABLE);
+    std::string mode = variable != nullptr ? variable : "";
+    bool flagged = false;
+    for (size_t index = 1; index + 1 < command.size(); ++index) {
+        const std::string& word = command[index];
+        if (word != "-fa" && word != "--flash-attn" && word != "--flash_attn") continue;
+        if (command[index + 1] == "auto" || command[index + 1] == "-1") command[index + 1] = "on";
+        mode = command[index + 1];
+        flagged = true;
+    }
+    if (!flagged && is_llama_bench(program, command)) {
+        command.insert(command.end(), {"-fa", "1"});
+    } else if (mode == "off" || mode == "0" || mode == "false" || mode == "disabled") {
+        settings.log(LogLevel::warning,
+                     "flash attention is turned off, so the plugin will have nothing to do");
+    }
+}
+
+void prepare(const std::filesystem::path& program, std::vector<std::string>& command) {
+    const Settings settings = Settings::from_environment();
+    const HostVerdict verdict = inspect_host(program);
+    if (verdict.kind == HostVerdict::Kind::declined) {
+        return settings.log(LogLevel::warning,
+                            text("the plugin will not be used in ", command[0], ": ", verdict.detail));
+    }
+    preload_plugin();
+    if (verdict.kind == HostVerdict::Kind::no_ggml) {
+        settings.log(LogLevel::warning,
+                     text("the plugin will not be used in ", command[0], ": ", verdict.detail,
+                          ". Any llama.cpp program that it starts gets the plugin."));
+    } else if (settings.allows_no_device()) {
+        settings.log(LogLevel::warning, "the plugin will not be used, as TILEWISE_DEVICES asks");
+    } else if (may_run(settings, Op::attention)) {
+        turn_on_flash_attention(program, command, settings);
+    }
+}
+
+}  // namespace
+
+int run_program(std::vector<std::string> command) {
+    if (command.empty() || command[0].empty() || command[0][0] == '-') {
+        reject("run: name a program first, as in: tilewise run llama-server -m model.gguf");
+    }
+    const std::optional<std::filesystem::path> program = find_program(command[0]);
+    if (!program) {
+        print_message(text("run: cannot find the program ", command[0]));
+        return kExitNotFound;
+    }
+    std::error_code ignored;
+    if (std::filesystem::is_regular_file(*program, ignored) && access(program->c_str(), X_OK) == 0) {
+        prepare(*program, command);
+    }
+    if (knows_first_affinity) sched_setaffinity(0, sizeof first_affinity, &first_affinity);
+
+    std::vector<char*> arguments;
+    arguments.reserve(command.size() + 1);
+    for (std::string& word : command) arguments.push_back(word.data());
+    arguments.push_back(nullptr);
+    execvp(program->c_str(), arguments.data());
+    print_message(text("run: cannot start ", command[0], ": ", std::strerror(errno)));
+    return kExitCannotStart;
+}
+
+}  // namespace tilewise::cli

@@ -1,0 +1,10 @@
+add_library(tilewise_child_process STATIC child_process.cpp)
+target_include_directories(tilewise_child_process PUBLIC .)
+
+add_library(ggml-tilewise MODULE attention_node.cpp host.cpp plugin.cpp probe.cpp tables.cpp)
+target_link_libraries(ggml-tilewise PRIVATE tilewise_engine tilewise_child_process ${CMAKE_DL_LIBS})
+tilewise_export_only(ggml-tilewise exports.map)
+
+add_library(tilewise-preload MODULE preload.c)
+target_compile_definitions(tilewise-preload PRIVATE _GNU_SOURCE)
+target_link_libraries(tilewise-preload PRIVATE ${CMAKE_DL_LIBS})

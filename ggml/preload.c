@@ -1,0 +1,47 @@
+/* Preloaded by `tilewise run`: registers the plugin before main, since most llama.cpp programs ignore
+ * GGML_BACKEND_PATH. It is a library of its own, needing only libc, because preloading the plugin would bring
+ * in the system's libstdc++ and OpenMP ahead of the newer ones that a host may ship. */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "launch.h"
+
+static int score_of(const char* plugin) {
+    void* library = dlopen(plugin, RTLD_NOW | RTLD_LOCAL);
+    int (*score)(void) = library != NULL ? (int (*)(void))dlsym(library, "ggml_backend_score") : NULL;
+    if (score != NULL) return score();
+    fprintf(stderr, "tilewise: the plugin cannot be loaded into this program: %s\n", dlerror());
+    return kScoreOff;
+}
+
+/* llama.cpp's default, auto, turns flash attention off as soon as a plugin claims it. */
+static void turn_on_flash_attention(void) {
+    const char* mode = getenv(LAUNCH_FLASH_ATTENTION_VARIABLE);
+    if (mode == NULL || strcmp(mode, "auto") == 0 || strcmp(mode, "-1") == 0) {
+        setenv(LAUNCH_FLASH_ATTENTION_VARIABLE, "on", 1);
+    }
+}
+
+__attribute__((constructor)) static void register_plugin(void) {
+    const char* plugin = getenv(LAUNCH_PLUGIN_VARIABLE);
+    if (plugin == NULL) return;
+    size_t (*backend_count)(void) = (size_t(*)(void))dlsym(RTLD_DEFAULT, "ggml_backend_reg_count");
+    void (*load_all)(void) = (void (*)(void))dlsym(RTLD_DEFAULT, "ggml_backend_load_all");
+    void* (*load)(const char*) = (void* (*)(const char*))dlsym(RTLD_DEFAULT, "ggml_backend_load");
+    const int has_ggml = backend_count != NULL && load_all != NULL && load != NULL;
+    const int score = has_ggml ? score_of(plugin) : kScoreOff;
+
+    if (getenv(LAUNCH_INSPECT_VARIABLE) != NULL) {
+        const char* verdict = score == kScoreOff ? LAUNCH_VERDICT_DECLINED : LAUNCH_VERDICT_SERVED;
+        fprintf(stderr, "%s\n", has_ggml ? verdict : LAUNCH_VERDICT_NO_GGML);
+        _exit(0);
+    }
+    if (score == kScoreOff) return;
+
+    /* llama.cpp loads its own backends only if it finds none registered. */
+    if (backend_count() == 0) load_all();
+    if (load(plugin) != NULL && score == kScoreTakesAttention) turn_on_flash_attention();
+}

@@ -1,0 +1,61 @@
+// A thin C++ wrapper of tilewise.h: ownership, and exceptions in place of statuses.
+#pragma once
+
+#include <tilewise/tilewise.h>
+
+#include <algorithm>
+#include <initializer_list>
+#include <memory>
+#include <stdexcept>
+
+namespace tilewise {
+
+class Exception : public std::runtime_error {
+public:
+    Exception(tilewise_status status, const char* message) : std::runtime_error(message), status_(status) {}
+    tilewise_status status() const { return status_; }
+
+private:
+    tilewise_status status_;
+};
+
+inline void throw_on_failure(tilewise_status status) {
+    if (status != TILEWISE_OK) throw Exception(status, tilewise_last_error());
+}
+
+// A row-major view without gaps.
+inline tilewise_tensor dense_tensor(const void* data, tilewise_type type,
+                                    std::initializer_list<int64_t> shape) {
+    tilewise_tensor tensor{};
+    tensor.struct_size = sizeof tensor;
+    tensor.data = const_cast<void*>(data);
+    tensor.type = type;
+    tensor.rank = static_cast<int32_t>(shape.size());
+    std::copy_n(shape.begin(), std::min<size_t>(shape.size(), 4), tensor.shape);
+    throw_on_failure(tilewise_tensor_set_dense_strides(&tensor));
+    return tensor;
+}
+
+class Context {
+public:
+    Context() {
+        tilewise_context* context = nullptr;
+        throw_on_failure(tilewise_context_create(&context));
+        handle_.reset(context);
+    }
+
+    void set(tilewise_setting setting, const char* value) {
+        throw_on_failure(tilewise_context_set(handle(), setting, value));
+    }
+    void set_threads(int32_t threads) { throw_on_failure(tilewise_context_set_threads(handle(), threads)); }
+    void attention(const tilewise_attention_desc& desc) {
+        throw_on_failure(tilewise_attention(handle(), &desc));
+    }
+
+    tilewise_context* handle() { return handle_.get(); }
+
+private:
+    std::unique_ptr<tilewise_context, void (*)(tilewise_context*)> handle_{nullptr, tilewise_context_destroy};
+};
+
+}  // namespace tilewise

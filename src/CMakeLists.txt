@@ -1,0 +1,39 @@
+# The whole engine, which the shared library, the plugin, the command and the tests each link in.
+add_library(tilewise_objects OBJECT
+    backends/cpu/isa/portable.cpp
+    api/c_api.cpp
+    api/descriptions.cpp
+    backends/cpu/cpu_backend.cpp
+    backends/cpu/finish.cpp
+    backends/cpu/kernel_set.cpp
+    backends/cpu/key_walker.cpp
+    backends/reference/reference_backend.cpp
+    core/attention.cpp
+    core/attention_checks.cpp
+    core/codec.cpp
+    core/exact_row.cpp
+    core/tensor.cpp
+    core/threads.cpp
+    plan/bands.cpp
+    plan/deal.cpp
+    plan/mask_map.cpp
+    plan/planner.cpp
+    schedule/scheduler.cpp
+    schedule/settings.cpp
+    schedule/stats.cpp)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    target_sources(tilewise_objects PRIVATE backends/cpu/isa/avx2.cpp backends/cpu/isa/avx512.cpp)
+endif()
+target_include_directories(tilewise_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(tilewise_objects PRIVATE TILEWISE_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tilewise_objects PRIVATE OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json)
+
+add_library(tilewise_engine STATIC)
+target_link_libraries(tilewise_engine PUBLIC tilewise_objects)
+
+add_library(tilewise SHARED)
+add_library(tilewise::tilewise ALIAS tilewise)
+target_link_libraries(tilewise PRIVATE tilewise_objects)
+target_include_directories(tilewise PUBLIC ${PROJECT_SOURCE_DIR}/include)
+set_target_properties(tilewise PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+tilewise_export_only(tilewise api/exports.map)

@@ -1,0 +1,117 @@
+#include <tilewise/tilewise.h>
+
+#include <cstdio>
+#include <mutex>
+
+#include "api/descriptions.h"
+#include "core/error.h"
+#include "schedule/scheduler.h"
+
+struct tilewise_context {
+    std::mutex mutex;
+    tilewise::Scheduler scheduler{tilewise::Settings::from_environment()};
+};
+
+namespace tilewise {
+namespace {
+
+// Fixed, so that running out of memory can be reported.
+thread_local std::array<char, 512> last_error{};
+
+tilewise_status fail(tilewise_status status, const char* message) {
+    std::snprintf(last_error.data(), last_error.size(), "%s", message);
+    return status;
+}
+
+// No exception crosses the C API.
+template <class Body>
+tilewise_status guarded(Body body) noexcept {
+    try {
+        body();
+        return TILEWISE_OK;
+    } catch (const InvalidArgument& error) {
+        return fail(TILEWISE_INVALID_ARGUMENT, error.what());
+    } catch (const Unsupported& error) {
+        return fail(TILEWISE_UNSUPPORTED, error.what());
+    } catch (const std::bad_alloc&) {
+        return fail(TILEWISE_OUT_OF_MEMORY, "out of memory");
+    } catch (const std::exception& error) {
+        return fail(TILEWISE_INTERNAL_ERROR, error.what());
+    } catch (...) {
+        return fail(TILEWISE_INTERNAL_ERROR, "an unknown exception");
+    }
+}
+
+template <class Body>
+tilewise_status with_scheduler(tilewise_context* context, Body body) noexcept {
+    return guarded([&] {
+        if (context == nullptr) reject("context: must not be null");
+        const std::lock_guard lock(context->mutex);
+        body(context->scheduler);
+    });
+}
+
+Setting setting_of(int32_t setting) {
+    switch (setting) {
+        case TILEWISE_SETTING_DEVICES: return Setting::devices;
+        case TILEWISE_SETTING_OPS: return Setting::ops;
+        case TILEWISE_SETTING_LOG: return Setting::log;
+        case TILEWISE_SETTING_STATS: return Setting::stats;
+        default: reject("setting: ", setting, " is not a tilewise_setting");
+    }
+}
+
+}  // namespace
+}  // namespace tilewise
+
+using tilewise::guarded;
+using tilewise::reject;
+using tilewise::Scheduler;
+using tilewise::with_scheduler;
+
+const char* tilewise_last_error() { return tilewise::last_error.data(); }
+
+const char* tilewise_version() { return TILEWISE_VERSION; }
+
+tilewise_status tilewise_tensor_set_dense_strides(tilewise_tensor* tensor) {
+    return guarded([&] { tilewise::set_dense_strides(tensor); });
+}
+
+tilewise_status tilewise_context_create(tilewise_context** context) {
+    return guarded([&] {
+        if (context == nullptr) reject("context: must not be null");
+        *context = new tilewise_context;
+    });
+}
+
+void tilewise_context_destroy(tilewise_context* context) { delete context; }
+
+tilewise_status tilewise_context_set(tilewise_context* context, int32_t setting, const char* value) {
+    return with_scheduler(context, [&](Scheduler& scheduler) {
+        if (value == nullptr) reject("value: must not be null");
+        scheduler.set(tilewise::setting_of(setting), value);
+    });
+}
+
+tilewise_status tilewise_context_set_threads(tilewise_context* context, int32_t threads) {
+    return with_scheduler(context, [&](Scheduler& scheduler) { scheduler.threads().set_count(threads); });
+}
+
+tilewise_status tilewise_context_set_parallel_for(tilewise_context* context,
+                                                  tilewise_parallel_for parallel_for, void* pool) {
+    return with_scheduler(context,
+                          [&](Scheduler& scheduler) { scheduler.threads().set_runner(parallel_for, pool); });
+}
+
+tilewise_status tilewise_attention(tilewise_context* context, const tilewise_attention_desc* desc) {
+    return with_scheduler(context, [&](Scheduler& scheduler) {
+        const tilewise::Attention op = tilewise::read_attention(desc);
+        tilewise::check_memory(op);
+        scheduler.run(op);
+    });
+}
+
+tilewise_status tilewise_attention_check(tilewise_context* context, const tilewise_attention_desc* desc) {
+    return with_scheduler(context,
+                          [&](Scheduler& scheduler) { scheduler.place(tilewise::read_attention(desc)); });
+}

@@ -1,0 +1,63 @@
+// The kernels, compiled once for each instruction set. One list feeds dispatch, tests and benchmarks.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "plan/plan.h"
+
+namespace tilewise::cpu {
+
+// Rows of floats are padded to a multiple of this, which every vector width divides.
+constexpr int64_t kRowPadding = 16;
+
+// The mergeable state of a tile's rows over some of its keys. With weights exp(score - max), `sum` is the
+// sum of the weights and `out` the weighted sum of V. A row that has seen nothing has a sum of zero.
+struct RowStates {
+    RowStates() = default;
+    RowStates(Arena& arena, const Attention& op, int64_t rows)
+        : max(arena.take<float>(rows)),
+          sum(arena.take<float>(rows)),
+          stride(round_up(op.value_size(), kRowPadding)),
+          out(arena.take<float>(rows * stride)) {}
+
+    float* max = nullptr;
+    float* sum = nullptr;
+    int64_t stride = 0;
+    float* out = nullptr;
+};
+
+// Stands for "no score yet". It is finite, so that no difference of maxima is NaN.
+constexpr float kNoScore = std::numeric_limits<float>::lowest();
+
+struct SpanJob {
+    const Attention& op;
+    const MaskMap& map;
+    const Plan& plan;
+    const Span& span;
+    RowStates states;  // receives the result
+
+    const Tile& tile() const { return plan.tiles[span.tile]; }
+    const Band& band() const { return plan.bands[tile().band]; }
+};
+
+struct KernelSet {
+    std::string_view name;
+    int low_tile_rows;
+    int strip_rows;
+    void (*mark_row)(const Tensor& mask, int64_t keys, const MaskMap::Row& row);
+    void (*measure_span)(const SpanJob& job, Arena& arena);  // takes what run_span would take
+    void (*run_span)(const SpanJob& job, Arena& arena);
+};
+
+struct InstructionSet {
+    const KernelSet* kernels;
+    bool supported;  // by this processor
+};
+
+// Those in this build, the fastest first. The last is always supported.
+std::span<const InstructionSet> instruction_sets();
+
+const KernelSet& best_kernels();
+
+}  // namespace tilewise::cpu

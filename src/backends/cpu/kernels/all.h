@@ -1,0 +1,30 @@
+// The one kernel source. A file in isa/ includes it after the prelude and its own header from simd/.
+#pragma once
+
+#include "backends/cpu/kernels/low_tile.h"
+#include "backends/cpu/kernels/mark.h"
+#include "backends/cpu/kernels/tall_tile.h"
+
+namespace tilewise::cpu::TILEWISE_ISA {
+
+inline void measure_span(const SpanJob& job, Arena& arena) {
+    if (job.tile().kind == TileKind::low) {
+        const LowTile tile(job, arena);
+    } else {
+        const TallTile tile(job, arena);
+    }
+}
+
+inline void run_span(const SpanJob& job, Arena& arena) {
+    if (job.tile().kind == TileKind::low) {
+        LowTile(job, arena).run();
+    } else {
+        TallTile(job, arena).run();
+    }
+}
+
+consteval KernelSet kernel_set(std::string_view name) {
+    return {name, kLowTileRows, kStripRows, mark_row, measure_span, run_span};
+}
+
+}  // namespace tilewise::cpu::TILEWISE_ISA

@@ -1,0 +1,78 @@
+#include "backends/cpu/key_walker.h"
+
+#include <bit>
+
+namespace tilewise::cpu {
+namespace {
+
+// Gathers the bits that `selection` picks into the low end of a word, one run of them at a time.
+uint64_t compress(uint64_t bits, uint64_t selection) {
+    uint64_t packed = 0;
+    for (int filled = 0; (bits & selection) != 0;) {
+        const int start = std::countr_zero(selection);
+        const int length = std::countr_one(selection >> start);
+        packed |= ((bits >> start) & low_bits(length)) << filled;
+        filled += length;
+        selection &= ~low_bits(start + length);
+    }
+    return packed;
+}
+
+}  // namespace
+
+void KeyWalker::start() {
+    const Band& band = job_.band();
+    TokenKeys* keys = tokens_;
+    for (const int32_t token : job_.plan.tokens_of(band)) {
+        *keys++ = job_.map.token_keys(job_.op, {band.batch, token, band.mask_head});
+    }
+}
+
+bool KeyWalker::advance() {
+    while (pending_ == 0 && block_ + 1 < job_.span.end_block) {
+        marks_ = job_.plan.block_keys(job_.band(), ++block_);
+        pending_ = marks_.seen_by_any;
+    }
+    return pending_ != 0;
+}
+
+void KeyWalker::append(uint64_t taken, KeyChunk& chunk) const {
+    const int first_slot = chunk.count;
+    const bool was_uniform = chunk.uniform();
+    int count = first_slot;
+    for (uint64_t rest = taken; rest != 0;) {
+        const int start = std::countr_zero(rest);
+        const int length = std::countr_one(rest >> start);
+        const auto first_key = static_cast<int32_t>(block_ * kBlockKeys + start);
+        for (int i = 0; i < length; ++i) chunk.keys[count + i] = first_key + i;
+        count += length;
+        rest &= ~low_bits(start + length);
+    }
+    chunk.count = count;
+    chunk.biased = chunk.biased || marks_.biased;
+
+    if ((taken & ~marks_.seen_by_all) == 0) {
+        chunk.seen_by_all |= low_bits(count) & ~low_bits(first_slot);
+        return;
+    }
+    chunk.seen_by_all |= compress(marks_.seen_by_all, taken) << first_slot;
+    for (int64_t place = 0; place < job_.band().tokens; ++place) {
+        const uint64_t earlier = was_uniform ? 0 : chunk.seen_by_token[place];
+        chunk.seen_by_token[place] = earlier | compress(tokens_[place].bits(block_), taken) << first_slot;
+    }
+}
+
+void KeyWalker::next(int capacity, KeyChunk& chunk) {
+    chunk.count = 0;
+    chunk.seen_by_all = 0;
+    chunk.biased = false;
+    while (chunk.count < capacity && advance()) {
+        const int room = capacity - chunk.count;
+        uint64_t taken = pending_ & low_bits(std::countr_zero(pending_) + room);
+        if (taken != pending_ && std::popcount(pending_) <= room) taken = pending_;
+        append(taken, chunk);
+        pending_ &= ~taken;
+    }
+}
+
+}  // namespace tilewise::cpu

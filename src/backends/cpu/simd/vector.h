@@ -1,0 +1,99 @@
+// Vector types and the operations that compilers already do well at any width. Each instruction set's header
+// adds the few that need its intrinsics: splat_f16, load_f16, load_bf16, load_i8, look_up and lane_bits.
+#pragma once
+
+namespace tilewise::cpu::TILEWISE_ISA {
+
+constexpr int kLanes = TILEWISE_LANES;
+
+// A quarter of the registers is left for operands.
+constexpr int kAccumulators = TILEWISE_REGISTERS * 3 / 4;
+
+using Floats = float __attribute__((vector_size(kLanes * 4)));
+using Ints = int32_t __attribute__((vector_size(kLanes * 4)));  // a comparison gives -1 or 0
+using Words = uint32_t __attribute__((vector_size(kLanes * 4)));
+using Bytes16 = uint8_t __attribute__((vector_size(16)));
+
+template <class Vector>
+TILEWISE_INLINE Vector load_as(const void* source) {
+    Vector vector;
+    __builtin_memcpy(&vector, source, sizeof vector);
+    return vector;
+}
+
+TILEWISE_INLINE Floats load(const float* source) { return load_as<Floats>(source); }
+
+// Through a vector type rather than memcpy, so that the compiler knows that only floats change.
+TILEWISE_INLINE void store(float* target, Floats vector) {
+    using Unaligned = float __attribute__((vector_size(kLanes * 4), aligned(4)));
+    *reinterpret_cast<Unaligned*>(target) = vector;
+}
+
+TILEWISE_INLINE Floats splat(float value) { return value - Floats{}; }
+TILEWISE_INLINE Floats select(Ints condition, Floats yes, Floats no) { return condition ? yes : no; }
+
+// Both give `b` if either is NaN.
+TILEWISE_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
+TILEWISE_INLINE Floats min(Floats a, Floats b) { return a < b ? a : b; }
+
+TILEWISE_INLINE Floats to_floats(Ints vector) { return __builtin_convertvector(vector, Floats); }
+TILEWISE_INLINE Floats abs(Floats vector) { return Floats(Words(vector) & 0x7fffffffU); }
+
+// -1 in the lanes whose bit is set.
+TILEWISE_INLINE Ints lanes_of(uint64_t bits) {
+    Words own_bit;
+    TILEWISE_UNROLL
+    for (int lane = 0; lane < kLanes; ++lane) own_bit[lane] = 1U << lane;
+    return (own_bit & static_cast<uint32_t>(bits)) == own_bit;
+}
+
+// Within each group of 2 * Step lanes: the first (or second) Step lanes of `a`, then the same ones of `b`.
+template <int Step, bool Second, int... Lane>
+TILEWISE_INLINE Floats weave(Floats a, Floats b, std::integer_sequence<int, Lane...> /*lanes*/) {
+    return __builtin_shufflevector(
+        a, b, ((Lane & Step) != 0 ? kLanes + Lane - Step : Lane) + (Second ? Step : 0)...);
+}
+
+template <int Step, bool Second>
+TILEWISE_INLINE Floats weave(Floats a, Floats b) {
+    return weave<Step, Second>(a, b, std::make_integer_sequence<int, kLanes>());
+}
+
+// Of kLanes vectors, in place.
+template <int Step = 1>
+TILEWISE_INLINE void transpose(Floats* rows) {
+    TILEWISE_UNROLL
+    for (int row = 0; row < kLanes; ++row) {
+        if ((row & Step) != 0) continue;
+        const Floats first = weave<Step, false>(rows[row], rows[row + Step]);
+        rows[row + Step] = weave<Step, true>(rows[row], rows[row + Step]);
+        rows[row] = first;
+    }
+    if constexpr (2 * Step < kLanes) transpose<2 * Step>(rows);
+}
+
+// Of Count vectors: lane i of the result is the sum of the lanes of vector i.
+template <int Count = kLanes>
+TILEWISE_INLINE Floats sum_each(const Floats* vectors) {
+    if constexpr (Count == 1) {
+        return vectors[0];
+    } else {
+        const Floats a = sum_each<Count / 2>(vectors);
+        const Floats b = sum_each<Count / 2>(vectors + Count / 2);
+        return weave<Count / 2, false>(a, b) + weave<Count / 2, true>(a, b);
+    }
+}
+
+inline float sum_lanes(Floats vector) {
+    float sum = 0;
+    for (int lane = 0; lane < kLanes; ++lane) sum += vector[lane];
+    return sum;
+}
+
+inline float max_lane(Floats vector) {
+    float top = vector[0];
+    for (int lane = 1; lane < kLanes; ++lane) top = vector[lane] > top ? vector[lane] : top;
+    return top;
+}
+
+}  // namespace tilewise::cpu::TILEWISE_ISA

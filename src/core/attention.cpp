@@ -1,0 +1,32 @@
+#include "core/attention.h"
+
+#include <cmath>
+
+namespace tilewise {
+
+double Attention::score_scale() const {
+    return scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(key_size()));
+}
+
+KeyRange Attention::keys_allowed_by_rules(int64_t token) const {
+    // A longer rule hides no more than this one, and could overflow.
+    const auto bounded = [](int64_t length) { return std::min(length, 4 * kMaxLength); };
+    const int64_t at = position(token);
+    KeyRange range{0, keys()};
+    if (rules.causal) range.end = std::min(range.end, at + 1);
+    if (rules.window_left > 0) range.first = std::max(range.first, at + 1 - bounded(rules.window_left));
+    if (rules.window_right > 0) range.end = std::min(range.end, at + bounded(rules.window_right));
+    if (rules.chunk > 0) {
+        if (at < 0) return {};
+        const int64_t start = at - at % rules.chunk;
+        range = range.meet({start, start + bounded(rules.chunk)});
+    }
+    return range.empty() ? KeyRange{} : range;
+}
+
+void Attention::write_row(RowIndex row, const float* values, float log_sum_exp) const {
+    encode_row(out.format, values, value_size(), out.row(row.batch, row.token, row.head), out.stride[3]);
+    if (lse) write_unaligned(lse->row(0, row.batch, row.head) + row.token * lse->stride[3], log_sum_exp);
+}
+
+}  // namespace tilewise

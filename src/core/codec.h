@@ -1,0 +1,23 @@
+// Scalar conversion between floats and every format. `stride` is the bytes from one block to the next.
+#pragma once
+
+#include "core/arithmetic.h"
+#include "core/format.h"
+#include "core/half.h"
+
+namespace tilewise {
+
+// One value of a format that is not quantized. A boolean is the additive mask that it stands for: 0 or -inf.
+inline float decode_value(Format format, const std::byte* source) {
+    switch (format) {
+        case Format::f16: return f16_to_float(read_unaligned<uint16_t>(source));
+        case Format::bf16: return bf16_to_float(read_unaligned<uint16_t>(source));
+        case Format::boolean: return *source == std::byte{0} ? -kInfinity : 0.0F;
+        default: return read_unaligned<float>(source);
+    }
+}
+
+void decode_row(Format format, const std::byte* source, int64_t stride, int64_t count, float* values);
+void encode_row(Format format, const float* values, int64_t count, std::byte* target, int64_t stride);
+
+}  // namespace tilewise

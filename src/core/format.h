@@ -1,0 +1,77 @@
+// The number formats, and the layout of their bytes.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+#include <type_traits>
+
+namespace tilewise {
+
+enum class Format { f32, f16, bf16, boolean, q8_0, q4_0, q4_1, q5_0, q5_1, iq4_nl };
+
+constexpr int kQuantBlock = 32;
+
+// A quantized block is an f16 scale, an f16 minimum if it has one, 32 fifth bits if it has them, and then
+// the codes. Four-bit codes hold value i in the low half of byte i, and value i + 16 in the high half.
+// A value is scale * level + minimum, where the level is code - zero_code, or looked up.
+struct FormatInfo {
+    std::string_view name;
+    int block_values;
+    int block_bytes;
+    int code_bits = 0;
+    int zero_code = 0;
+    bool has_minimum = false;
+    const int8_t* levels = nullptr;
+
+    constexpr bool quantized() const { return block_values > 1; }
+    constexpr int fifth_bits_offset() const { return has_minimum ? 4 : 2; }
+    constexpr int codes_offset() const { return fifth_bits_offset() + (code_bits == 5 ? 4 : 0); }
+};
+
+inline constexpr std::array<int8_t, 16> kIq4Levels{-127, -104, -83, -65, -49, -35, -22, -10,
+                                                   1,    13,   25,  38,  53,  69,  89,  113};
+
+// In the order of Format.
+inline constexpr std::array kFormats{
+    FormatInfo{"f32", 1, 4},
+    FormatInfo{"f16", 1, 2},
+    FormatInfo{"bf16", 1, 2},
+    FormatInfo{"bool", 1, 1},
+    FormatInfo{"q8_0", kQuantBlock, 34, 8},
+    FormatInfo{"q4_0", kQuantBlock, 18, 4, 8},
+    FormatInfo{"q4_1", kQuantBlock, 20, 4, 0, true},
+    FormatInfo{"q5_0", kQuantBlock, 22, 5, 16},
+    FormatInfo{"q5_1", kQuantBlock, 24, 5, 0, true},
+    FormatInfo{"iq4_nl", kQuantBlock, 18, 4, 0, false, kIq4Levels.data()},
+};
+
+inline constexpr std::array kCacheFormats{Format::f32,  Format::f16,  Format::bf16,
+                                          Format::q8_0, Format::q4_0, Format::q4_1,
+                                          Format::q5_0, Format::q5_1, Format::iq4_nl};
+
+constexpr const FormatInfo& info(Format format) { return kFormats[static_cast<size_t>(format)]; }
+
+constexpr bool is_float(Format format) {
+    return format == Format::f32 || format == Format::f16 || format == Format::bf16;
+}
+
+constexpr int64_t packed_bytes(Format format, int64_t values) {
+    return values / info(format).block_values * info(format).block_bytes;
+}
+
+template <class T>
+T read_unaligned(const std::byte* source) {
+    T value;
+    std::memcpy(&value, source, sizeof value);
+    return value;
+}
+
+template <class T>
+void write_unaligned(std::byte* target, T value) {
+    std::memcpy(target, &value, sizeof value);
+}
+
+}  // namespace tilewise

@@ -1,0 +1,41 @@
+// Scalar conversions of the 16-bit floats. Both round to nearest, ties to even.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+namespace tilewise {
+
+inline float f16_to_float(uint16_t half) {
+    const uint32_t sign = uint32_t{half & 0x8000U} << 16;
+    const uint32_t magnitude = half & 0x7fffU;
+    uint32_t bits = (magnitude << 13) + ((127U - 15U) << 23);
+    if (magnitude >= 0x7c00U) bits |= 0x7f800000U;
+    if (magnitude < 0x0400U) bits = std::bit_cast<uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+    return std::bit_cast<float>(sign | bits);
+}
+
+inline uint16_t float_to_f16(float value) {
+    const auto bits = std::bit_cast<uint32_t>(value);
+    const uint32_t sign = (bits >> 16) & 0x8000U;
+    const uint32_t magnitude = bits & 0x7fffffffU;
+    if (magnitude > 0x7f800000U) return static_cast<uint16_t>(sign | 0x7e00U);
+    if (magnitude >= std::bit_cast<uint32_t>(65520.0F)) return static_cast<uint16_t>(sign | 0x7c00U);
+    if (magnitude < std::bit_cast<uint32_t>(0x1p-14F)) {
+        // Floats near one half are 2^-24 apart, as subnormal halves are, so the addition does the rounding.
+        const auto rounded = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F);
+        return static_cast<uint16_t>(sign | (rounded - std::bit_cast<uint32_t>(0.5F)));
+    }
+    const uint32_t rounded = magnitude + 0xfffU + ((magnitude >> 13) & 1U);
+    return static_cast<uint16_t>(sign | ((rounded - ((127U - 15U) << 23)) >> 13));
+}
+
+inline float bf16_to_float(uint16_t half) { return std::bit_cast<float>(uint32_t{half} << 16); }
+
+inline uint16_t float_to_bf16(float value) {
+    const auto bits = std::bit_cast<uint32_t>(value);
+    if ((bits & 0x7fffffffU) > 0x7f800000U) return static_cast<uint16_t>((bits >> 16) | 0x40U);
+    return static_cast<uint16_t>((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);
+}
+
+}  // namespace tilewise

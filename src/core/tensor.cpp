@@ -1,0 +1,108 @@
+#include "core/tensor.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "core/error.h"
+
+namespace tilewise {
+namespace {
+
+// More than any address space, and small enough that the offsets of four axes add up within 64 bits.
+constexpr int64_t kMaxAxisBytes = int64_t{1} << 58;
+
+void check_shape(std::string_view name, Format format, int rank, const int64_t* shape) {
+    if (rank < 1 || rank > kMaxRank) reject(name, ": rank must be 1 to ", kMaxRank, ", not ", rank);
+    for (int axis = 0; axis < rank; ++axis) {
+        if (shape[axis] < 0 || shape[axis] > kMaxLength) {
+            reject(name, ": shape[", axis, "] must be 0 to ", kMaxLength, ", not ", shape[axis]);
+        }
+    }
+    if (shape[rank - 1] % info(format).block_values != 0) {
+        reject(name, ": a row of ", shape[rank - 1], " values is not whole ", info(format).name,
+               " blocks of ", info(format).block_values);
+    }
+}
+
+int64_t axis_bytes(std::string_view name, int64_t steps, int64_t stride) {
+    int64_t bytes = 0;
+    if (__builtin_mul_overflow(steps, stride, &bytes) || bytes > kMaxAxisBytes || bytes < -kMaxAxisBytes) {
+        reject(name, ": its shape and strides reach past any address");
+    }
+    return bytes;
+}
+
+int64_t steps_along(const Tensor& tensor, int axis) {
+    return tensor.shape[axis] / (axis == kMaxRank - 1 ? info(tensor.format).block_values : 1);
+}
+
+std::pair<uintptr_t, uintptr_t> byte_span(const Tensor& tensor) {
+    auto first = reinterpret_cast<uintptr_t>(tensor.data);
+    uintptr_t end = first + info(tensor.format).block_bytes;
+    for (int axis = 0; axis < kMaxRank; ++axis) {
+        const int64_t reach = (steps_along(tensor, axis) - 1) * tensor.stride[axis];
+        (reach < 0 ? first : end) += static_cast<uintptr_t>(reach);
+    }
+    return {first, end};
+}
+
+}  // namespace
+
+Tensor make_tensor(std::string_view name, void* data, Format format, int rank, const int64_t* shape,
+                   const int64_t* strides) {
+    check_shape(name, format, rank, shape);
+    Tensor tensor{static_cast<std::byte*>(data), format, rank};
+    std::copy_n(shape, rank, tensor.shape.end() - rank);
+    if (tensor.empty()) return tensor;
+    std::copy_n(strides, rank, tensor.stride.end() - rank);
+    for (int axis = 0; axis < kMaxRank; ++axis) {
+        if (steps_along(tensor, axis) == 1) tensor.stride[axis] = 0;
+        axis_bytes(name, steps_along(tensor, axis), tensor.stride[axis]);
+    }
+    return tensor;
+}
+
+void dense_strides(std::string_view name, Format format, int rank, const int64_t* shape, int64_t* strides) {
+    check_shape(name, format, rank, shape);
+    Shape dense{};
+    dense[rank - 1] = info(format).block_bytes;
+    int64_t bytes = packed_bytes(format, shape[rank - 1]);
+    for (int axis = rank - 2; axis >= 0; --axis) {
+        dense[axis] = bytes;
+        bytes = axis_bytes(name, shape[axis], bytes);
+    }
+    std::copy_n(dense.begin(), rank, strides);
+}
+
+bool spans_overlap(const Tensor& a, const Tensor& b) {
+    if (a.empty() || b.empty()) return false;
+    const auto [a_first, a_end] = byte_span(a);
+    const auto [b_first, b_end] = byte_span(b);
+    return a_first < b_end && b_first < a_end;
+}
+
+bool may_overlap_itself(const Tensor& tensor) {
+    if (tensor.empty()) return false;
+    std::array<std::pair<int64_t, int64_t>, kMaxRank> axes;
+    for (int axis = 0; axis < kMaxRank; ++axis) {
+        axes[axis] = {std::abs(tensor.stride[axis]), steps_along(tensor, axis)};
+    }
+    std::sort(axes.begin(), axes.end());
+    int64_t covered = info(tensor.format).block_bytes;
+    for (const auto& [stride, steps] : axes) {
+        if (steps > 1 && stride < covered) return true;
+        covered += (steps - 1) * stride;
+    }
+    return false;
+}
+
+std::string shape_text(const Tensor& tensor) {
+    std::string joined = "(";
+    for (int axis = kMaxRank - tensor.rank; axis < kMaxRank; ++axis) {
+        joined += text(tensor.shape[axis], axis + 1 < kMaxRank ? ", " : ")");
+    }
+    return joined;
+}
+
+}  // namespace tilewise

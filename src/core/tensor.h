@@ -1,0 +1,58 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+
+#include "core/codec.h"
+
+namespace tilewise {
+
+constexpr int kMaxRank = 4;
+constexpr int64_t kMaxLength = INT32_MAX;
+
+using Shape = std::array<int64_t, kMaxRank>;
+
+// A view of the caller's memory. A rank below four has leading axes of length 1. An axis of length 1 has
+// stride 0, so any index works on it: that is how inputs broadcast.
+struct Tensor {
+    std::byte* data = nullptr;
+    Format format = Format::f32;
+    int rank = kMaxRank;
+    Shape shape{1, 1, 1, 1};
+    Shape stride{};  // bytes; the last one is between blocks
+
+    std::byte* row(int64_t i, int64_t j, int64_t k) const {
+        return data + (i * stride[0] + j * stride[1] + k * stride[2]);
+    }
+    float value(int64_t i, int64_t j, int64_t k, int64_t l) const {
+        return decode_value(format, row(i, j, k) + l * stride[3]);
+    }
+    void read_row(const std::byte* source, float* values) const {
+        decode_row(format, source, stride[3], shape[3], values);
+    }
+
+    bool empty() const { return shape[0] == 0 || shape[1] == 0 || shape[2] == 0 || shape[3] == 0; }
+    int64_t row_bytes() const { return packed_bytes(format, shape[3]); }
+    bool has_packed_rows() const {
+        return stride[3] == info(format).block_bytes || shape[3] <= info(format).block_values;
+    }
+};
+
+// Checks the numbers, naming the tensor in any error. `shape` and `strides` have `rank` entries.
+Tensor make_tensor(std::string_view name, void* data, Format format, int rank, const int64_t* shape,
+                   const int64_t* strides);
+
+// Writes the `rank` strides of a row-major tensor without gaps.
+void dense_strides(std::string_view name, Format format, int rank, const int64_t* shape, int64_t* strides);
+
+// Whether the stretches of memory from each one's first byte to its last meet.
+bool spans_overlap(const Tensor& a, const Tensor& b);
+
+// False only if no two values can share a byte.
+bool may_overlap_itself(const Tensor& tensor);
+
+// As "(2, 3, 4)".
+std::string shape_text(const Tensor& tensor);
+
+}  // namespace tilewise

@@ -1,0 +1,47 @@
+#include "core/threads.h"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "core/error.h"
+
+namespace tilewise {
+namespace {
+
+// libgomp waits for ever on threads that a fork did not copy, so such a child works alone.
+std::atomic<bool> pool_lost_in_fork{false};
+
+void watch_for_forks() {
+    [[maybe_unused]] static const int watching =
+        pthread_atfork(nullptr, nullptr, [] { pool_lost_in_fork = true; });
+}
+
+}  // namespace
+
+void Threads::set_count(int count) {
+    if (count < 0 || count > kMaxThreads) {
+        reject("threads: must be 1 to ", kMaxThreads, ", or 0 for the default, not ", count);
+    }
+    count_ = count > 0 ? count : std::clamp(omp_get_max_threads(), 1, kMaxThreads);
+}
+
+void Threads::run(int tasks, Task task, void* data) const {
+    if (tasks > 1 && runner_ != nullptr) return runner_(pool_, tasks, task, data);
+    if (tasks <= 1 || pool_lost_in_fork) {
+        for (int index = 0; index < tasks; ++index) task(data, index);
+        return;
+    }
+    watch_for_forks();
+    // Always the whole team: libgomp ends the threads that a smaller one leaves out.
+#pragma omp parallel for num_threads(count_) schedule(static, 1)
+    for (int index = 0; index < tasks; ++index) task(data, index);
+}
+
+int Threads::parts_for(int64_t items, int64_t grain) const {
+    return static_cast<int>(std::clamp<int64_t>(items / std::max<int64_t>(grain, 1), 1, count_));
+}
+
+}  // namespace tilewise

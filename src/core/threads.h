@@ -1,0 +1,48 @@
+// The one parallel_for: OpenMP, unless the caller brings a pool.
+#pragma once
+
+#include <cstdint>
+
+namespace tilewise {
+
+constexpr int kMaxThreads = 1024;
+
+class Threads {
+public:
+    using Task = void (*)(void* data, int32_t index);
+    using Runner = void (*)(void* pool, int32_t count, Task task, void* data);
+
+    // Zero means the default.
+    explicit Threads(int count = 0) { set_count(count); }
+
+    int count() const { return count_; }
+    void set_count(int count);
+    void set_runner(Runner runner, void* pool) {
+        runner_ = runner;
+        pool_ = pool;
+    }
+
+    // Calls body(i) for each i in [0, tasks), where tasks <= count(). The body must not throw.
+    template <class Body>
+    void parallel_for(int tasks, Body body) const {
+        run(
+            tasks, [](void* data, int32_t index) { (*static_cast<Body*>(data))(index); }, &body);
+    }
+
+    // Calls body(first, end) on parts of [0, items), using as many threads as get `grain` items each.
+    template <class Body>
+    void parallel_ranges(int64_t items, int64_t grain, Body body) const {
+        const int parts = parts_for(items, grain);
+        parallel_for(parts, [&](int part) { body(items * part / parts, items * (part + 1) / parts); });
+    }
+
+private:
+    void run(int tasks, Task task, void* data) const;
+    int parts_for(int64_t items, int64_t grain) const;
+
+    int count_ = 1;
+    Runner runner_ = nullptr;
+    void* pool_ = nullptr;
+};
+
+}  // namespace tilewise

@@ -1,0 +1,111 @@
+#include "plan/bands.h"
+
+#include <bit>
+#include <numeric>
+
+namespace tilewise {
+namespace {
+
+// Setting up a tile takes about as long as this many (row, key) pairs.
+constexpr int64_t kTileSetupCost = 256;
+
+// Most words are empty or full, and baseline x86 has no instruction for the rest.
+int count_bits(uint64_t word) {
+    if (word == 0) return 0;
+    return word == ~uint64_t{0} ? 64 : std::popcount(word);
+}
+
+struct Overlap {
+    int64_t seen = 0;    // keys that the token sees
+    int64_t shared = 0;  // those of them that the band already reads
+};
+
+Overlap overlap(const Plan& plan, const Band& band, const TokenKeys& token) {
+    if (token.mask_bits == nullptr) return {token.range.size(), token.range.meet(band.any_range).size()};
+    Overlap counts;
+    for (int64_t block = first_block(token.range); block < end_block(token.range); ++block) {
+        const uint64_t bits = token.bits(block);
+        counts.seen += count_bits(bits);
+        counts.shared += count_bits(bits & plan.marks[band.first_mark + block].seen_by_any);
+    }
+    return counts;
+}
+
+// Joining saves a second read of the shared keys. It wastes the token's rows on keys that only the band
+// sees, and the rows of its strip on keys that only the token sees.
+bool worth_joining(const Band& band, Overlap counts, const DeviceTraits& device, BandLimits limits) {
+    const int64_t strip_rows = std::min<int64_t>(band.tokens * limits.rows_per_token, device.strip_rows);
+    const int64_t waste =
+        (band.keys - counts.shared) * limits.rows_per_token + (counts.seen - counts.shared) * strip_rows;
+    return waste <= counts.shared * device.key_read_cost + kTileSetupCost;
+}
+
+void join(Plan& plan, Band& band, const TokenKeys& token, Overlap counts) {
+    band.any_range = band.any_range.hull(token.range);
+    band.all_range = band.tokens == 0 ? token.range : band.all_range.meet(token.range);
+    band.keys += counts.seen - counts.shared;
+    band.cells += counts.seen;
+    ++band.tokens;
+    if (token.mask_bits == nullptr) return;
+    for (int64_t block = first_block(token.range); block < end_block(token.range); ++block) {
+        BlockKeys& keys = plan.marks[band.first_mark + block];
+        const uint64_t bits = token.bits(block);
+        keys.seen_by_any |= bits;
+        keys.seen_by_all &= bits;
+        keys.biased = keys.biased || token.mask_biased[block];
+    }
+}
+
+}  // namespace
+
+void add_bands(const Attention& op, const MaskMap& map, const DeviceTraits& device, BandLimits limits,
+               int64_t batch, int64_t mask_head, Plan& plan) {
+    const auto keys_of = [&](int32_t token) { return map.token_keys(op, {batch, token, mask_head}); };
+    const auto start = static_cast<int64_t>(plan.tokens.size());
+    plan.tokens.resize(start + op.queries());
+    const auto order = std::span(plan.tokens).subspan(start);
+    std::iota(order.begin(), order.end(), 0);
+
+    // The tokens of one sequence share their first key, so this reunites sequences that a batch interleaves.
+    const auto earlier = [&](int32_t a, int32_t b) {
+        return std::pair(keys_of(a).range.first, a) < std::pair(keys_of(b).range.first, b);
+    };
+    const bool masked = map.rows() > 0;
+    if (masked && !std::is_sorted(order.begin(), order.end(), earlier)) {
+        std::sort(order.begin(), order.end(), earlier);
+    }
+
+    for (int64_t place = 0; place < op.queries();) {
+        Band band;
+        band.batch = batch;
+        band.mask_head = mask_head;
+        band.first_token = start + place;
+        if (masked) {
+            band.first_mark = static_cast<int64_t>(plan.marks.size());
+            plan.marks.resize(band.first_mark + map.blocks());
+        }
+        for (; place < op.queries() && band.tokens < limits.most_tokens; ++place) {
+            const TokenKeys token = keys_of(order[place]);
+            const Overlap counts = overlap(plan, band, token);
+            if (band.tokens > 0 && !worth_joining(band, counts, device, limits)) break;
+            join(plan, band, token, counts);
+        }
+        plan.bands.push_back(band);
+    }
+}
+
+BlockCounts count_blocks(const Attention& op, const Plan& plan) {
+    BlockCounts counts;
+    for (const Band& band : plan.bands) {
+        for (int64_t block = first_block(band.any_range); block < end_block(band.any_range); ++block) {
+            const Mark mark = plan.mark(op, band, block);
+            counts.clear += mark == Mark::clear ? 1 : 0;
+            counts.mixed += mark == Mark::mixed ? 1 : 0;
+        }
+    }
+    const int64_t total = static_cast<int64_t>(plan.bands.size()) * ceil_div(op.keys(), kBlockKeys);
+    counts.hidden = total - counts.clear - counts.mixed;
+    return counts;
+}
+
+}  // namespace tilewise

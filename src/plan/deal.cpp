@@ -1,0 +1,95 @@
+#include "plan/deal.h"
+
+#include <bit>
+
+namespace tilewise {
+namespace {
+
+// A share may be off by this part of itself before a split is worth its merge.
+constexpr double kShareTolerance = 0.02;
+
+// Moves blocks from the front of `rest` to a new span until that has about `keys`, and at least one.
+Span cut_front(const Plan& plan, const Band& band, Span& rest, double keys) {
+    Span front{rest.tile, rest.first_block, rest.first_block, 0};
+    for (; front.end_block < rest.end_block; ++front.end_block) {
+        const int more = std::popcount(plan.block_keys(band, front.end_block).seen_by_any);
+        if (front.keys > 0 && static_cast<double>(front.keys) + more / 2.0 > keys) break;
+        front.keys += more;
+    }
+    rest.first_block = front.end_block;
+    rest.keys -= front.keys;
+    return front;
+}
+
+class Dealer {
+public:
+    Dealer(const DeviceTraits& device, bool allow_splits, Plan& plan)
+        : plan_(plan), allow_splits_(allow_splits) {
+        double total = 0;
+        for (const Tile& tile : plan.tiles) total += tile.cost;
+        const double worth_waking =
+            total / static_cast<double>(std::max<int64_t>(device.least_worker_cost, 1));
+        workers_ = static_cast<int>(std::clamp<double>(worth_waking, 1, device.workers));
+        share_ = total / workers_;
+    }
+
+    void deal_all() {
+        plan_.shares.push_back(0);
+        for (size_t index = 0; index < plan_.tiles.size(); ++index) {
+            Tile& tile = plan_.tiles[index];
+            tile.first_span = span_count();
+            deal(static_cast<int64_t>(index));
+            tile.spans = span_count() - tile.first_span;
+            dealt_ += tile.cost;
+        }
+        end_share();
+    }
+
+private:
+    int64_t span_count() const { return static_cast<int64_t>(plan_.spans.size()); }
+
+    void end_share() {
+        if (span_count() > plan_.shares.back()) plan_.shares.push_back(span_count());
+        ++worker_;
+    }
+
+    void deal(int64_t index) {
+        const Tile& tile = plan_.tiles[index];
+        const Band& band = plan_.bands[tile.band];
+        const auto keys = static_cast<double>(band.keys);
+        const double keys_per_cost = keys / tile.cost;
+        // The fewest keys that get a span of their own.
+        const double least =
+            allow_splits_
+                ? std::min(keys / 2, std::max(kBlockKeys / 2.0, kShareTolerance * share_ * keys_per_cost))
+                : keys / 2;
+
+        Span rest{index, first_block(band.any_range), end_block(band.any_range), band.keys};
+        while (worker_ + 1 < workers_) {
+            const auto left = static_cast<double>(rest.keys);
+            const double room = (share_ * (worker_ + 1) - dealt_) * keys_per_cost - (keys - left);
+            if (left - room <= least) break;
+            if (allow_splits_ && room >= least) {
+                plan_.spans.push_back(cut_front(plan_, band, rest, room));
+                if (rest.keys == 0) return;
+            }
+            end_share();
+        }
+        plan_.spans.push_back(rest);
+    }
+
+    Plan& plan_;
+    bool allow_splits_;
+    int workers_ = 1;
+    double share_ = 0;
+    int worker_ = 0;
+    double dealt_ = 0;  // the cost of the tiles before the current one
+};
+
+}  // namespace
+
+void deal_spans(const DeviceTraits& device, bool allow_splits, Plan& plan) {
+    Dealer(device, allow_splits, plan).deal_all();
+}
+
+}  // namespace tilewise

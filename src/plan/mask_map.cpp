@@ -1,0 +1,43 @@
+#include "plan/mask_map.h"
+
+namespace tilewise {
+
+void MaskMap::reset(const Attention& op) {
+    shape_ = {};
+    keys_ = op.keys();
+    blocks_ = ceil_div(keys_, kBlockKeys);
+    if (!op.mask || op.out.empty() || keys_ == 0) return;
+
+    mask_ = *op.mask;
+    for (int axis = 0; axis < 3; ++axis) shape_[axis] = mask_.stride[axis] == 0 ? 1 : mask_.shape[axis];
+    int64_t words = 0;
+    if (__builtin_mul_overflow(rows(), blocks_, &words)) throw std::bad_alloc();
+    carve(memory_, [&](Arena& arena) {
+        visible_ = arena.take<uint64_t>(words);
+        biased_ = arena.take<bool>(words);
+        extents_ = arena.take<KeyRange>(rows());
+    });
+}
+
+void MaskMap::mark_everything_mixed() {
+    std::fill_n(visible_, rows() * blocks_, ~uint64_t{0});
+    std::fill_n(biased_, rows() * blocks_, true);
+    std::fill_n(extents_, rows(), KeyRange{0, keys_});
+}
+
+MaskMap::Row MaskMap::row(int64_t index) const {
+    const int64_t plane = index / shape_[2];
+    return {mask_.row(plane / shape_[1], plane % shape_[1], index % shape_[2]), visible_ + index * blocks_,
+            biased_ + index * blocks_, extents_ + index};
+}
+
+TokenKeys MaskMap::token_keys(const Attention& op, RowIndex row) const {
+    const KeyRange allowed = op.keys_allowed_by_rules(row.token);
+    if (rows() == 0) return {allowed};
+    const auto along = [&](int axis, int64_t index) { return shape_[axis] == 1 ? 0 : index; };
+    const int64_t index =
+        (along(0, row.batch) * shape_[1] + along(1, row.head)) * shape_[2] + along(2, row.token);
+    return {allowed.meet(extents_[index]), visible_ + index * blocks_, biased_ + index * blocks_};
+}
+
+}  // namespace tilewise

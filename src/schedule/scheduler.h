@@ -1,0 +1,41 @@
+// Decides which device runs each op, runs it there, and counts it.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "backends/backend.h"
+#include "schedule/settings.h"
+
+namespace tilewise {
+
+struct Placement {
+    Device device;
+    std::unique_ptr<Backend> backend;
+};
+
+// The back ends of this build, the preferred one first.
+std::vector<Placement> available_backends();
+
+// Whether the settings let some back end of this build take this kind of op.
+bool may_run(const Settings& settings, Op op);
+
+class Scheduler {
+public:
+    explicit Scheduler(Settings settings, std::vector<Placement> backends = available_backends());
+
+    void set(Setting setting, std::string_view value);
+    Threads& threads() { return options_.threads; }
+
+    // The first allowed device that takes a checked op. Throws Unsupported with every device's reason.
+    const Placement& place(const Attention& op) const;
+
+    void run(const Attention& op);
+
+private:
+    Settings settings_;
+    std::vector<Placement> backends_;
+    RunOptions options_;
+};
+
+}  // namespace tilewise

@@ -1,0 +1,107 @@
+#include "schedule/settings.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <span>
+
+#include "core/error.h"
+
+namespace tilewise {
+namespace {
+
+using Names = std::span<const std::string_view>;
+
+std::string_view trimmed(std::string_view value) {
+    constexpr std::string_view kSpaces = " \t\r\n";
+    const size_t first = value.find_first_not_of(kSpaces);
+    if (first == std::string_view::npos) return {};
+    return value.substr(first, value.find_last_not_of(kSpaces) + 1 - first);
+}
+
+// Not std::tolower, which follows the host's locale.
+std::string folded(std::string_view value) {
+    std::string word(trimmed(value));
+    for (char& letter : word) {
+        if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+    }
+    return word;
+}
+
+size_t index_of(std::string_view variable, std::string_view value, Names names,
+                std::string_view advice = {}) {
+    const auto found = std::find(names.begin(), names.end(), folded(value));
+    if (found != names.end()) return found - names.begin();
+    std::string choices;
+    for (const std::string_view name : names) choices += text(choices.empty() ? "" : ", ", name);
+    reject(variable, ": \"", trimmed(value), "\" is not one of ", choices, advice);
+}
+
+unsigned long long parse_list(std::string_view variable, std::string_view value, Names names) {
+    if (folded(value) == "none") return 0;
+    if (trimmed(value).empty()) return ~0ULL;
+    unsigned long long chosen = 0;
+    for (size_t start = 0; start <= value.size();) {
+        const size_t end = std::min(value.find(',', start), value.size());
+        const std::string_view item = trimmed(value.substr(start, end - start));
+        if (!item.empty()) {
+            chosen |=
+                1ULL << index_of(variable, item, names, "; give a comma-separated list of those, or none");
+        }
+        start = end + 1;
+    }
+    if (chosen == 0) reject(variable, ": the list is empty; to allow nothing, give none");
+    return chosen;
+}
+
+// The file is written at exit, which is too late to learn that it cannot be.
+std::string writable_path(std::string_view variable, std::string_view value) {
+    namespace fs = std::filesystem;
+    if (trimmed(value).empty()) return {};
+    std::error_code ignored;
+    const fs::path path = fs::absolute(trimmed(value), ignored);
+    const bool writable =
+        fs::exists(path, ignored)
+            ? !fs::is_directory(path, ignored) && access(path.c_str(), W_OK) == 0
+            : fs::is_directory(path.parent_path(), ignored) && access(path.parent_path().c_str(), W_OK) == 0;
+    if (!writable) reject(variable, ": cannot write a file at \"", trimmed(value), "\"");
+    return path.string();
+}
+
+}  // namespace
+
+Settings Settings::from_environment() {
+    Settings settings;
+    for (size_t index = 0; index < kSettingVariables.size(); ++index) {
+        if (const char* value = std::getenv(kSettingVariables[index]))
+            settings.set(static_cast<Setting>(index), value);
+    }
+    return settings;
+}
+
+void Settings::set(Setting setting, std::string_view value) {
+    const std::string_view variable = kSettingVariables[static_cast<size_t>(setting)];
+    switch (setting) {
+        case Setting::devices: devices_ = parse_list(variable, value, kDeviceNames); break;
+        case Setting::ops: ops_ = parse_list(variable, value, kOpNames); break;
+        case Setting::log:
+            log_level_ = trimmed(value).empty()
+                             ? Settings().log_level_
+                             : static_cast<LogLevel>(index_of(variable, value, kLogLevelNames));
+            break;
+        case Setting::stats: stats_file_ = writable_path(variable, value); break;
+    }
+}
+
+void Settings::log(LogLevel level, std::string_view message) const {
+    if (logs(level)) print_message(message);
+}
+
+void print_message(std::string_view message) {
+    std::fprintf(stderr, "tilewise: %.*s\n", static_cast<int>(message.size()), message.data());
+}
+
+}  // namespace tilewise

@@ -1,0 +1,49 @@
+// The TILEWISE_* variables, which the C API can also set.
+#pragma once
+
+#include <array>
+#include <bitset>
+#include <string>
+#include <string_view>
+
+namespace tilewise {
+
+enum class Device { cpu, vulkan, cuda };
+enum class Op { attention, append, matmul, expert_matmul };
+enum class LogLevel { off, error, warning, info, debug };
+enum class Setting { devices, ops, log, stats };
+
+// In the order of the enums.
+inline constexpr std::array<std::string_view, 3> kDeviceNames{"cpu", "vulkan", "cuda"};
+inline constexpr std::array<std::string_view, 4> kOpNames{"attention", "append", "matmul", "expert_matmul"};
+inline constexpr std::array<std::string_view, 5> kLogLevelNames{"off", "error", "warning", "info", "debug"};
+inline constexpr std::array<const char*, 4> kSettingVariables{"TILEWISE_DEVICES", "TILEWISE_OPS",
+                                                              "TILEWISE_LOG", "TILEWISE_STATS"};
+
+class Settings {
+public:
+    // Both throw InvalidArgument, naming the variable.
+    static Settings from_environment();
+    void set(Setting setting, std::string_view value);
+
+    bool allows(Device device) const { return devices_[static_cast<size_t>(device)]; }
+    bool allows(Op op) const { return ops_[static_cast<size_t>(op)]; }
+    bool allows_no_device() const { return devices_.none(); }
+
+    // Absolute, or empty for none.
+    const std::string& stats_file() const { return stats_file_; }
+
+    bool logs(LogLevel level) const { return level <= log_level_; }
+    void log(LogLevel level, std::string_view message) const;
+
+private:
+    std::bitset<kDeviceNames.size()> devices_{~0ULL};
+    std::bitset<kOpNames.size()> ops_{~0ULL};
+    LogLevel log_level_ = LogLevel::warning;
+    std::string stats_file_;
+};
+
+// One line on standard error, whatever the level.
+void print_message(std::string_view message);
+
+}  // namespace tilewise

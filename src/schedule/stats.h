@@ -1,0 +1,14 @@
+// Counts for the whole process, written as JSON when it exits. docs/settings.md gives the format.
+#pragma once
+
+#include "plan/plan.h"
+#include "schedule/settings.h"
+
+namespace tilewise {
+
+void count_op(Device device, Op op, const BlockCounts& blocks);
+
+// An empty path writes nothing.
+void write_stats_at_exit(const std::string& path);
+
+}  // namespace tilewise
