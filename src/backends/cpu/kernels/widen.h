@@ -5,10 +5,13 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
+template <Format F>
+constexpr int64_t kBlockBytes = info(F).block_bytes;
+
 // Values [index, index + kLanes) of a packed row that is not quantized. As decode_value.
 template <Format F>
 TILEWISE_INLINE Floats load_values(const std::byte* row, int64_t index) {
-    const std::byte* source = row + index * info(F).block_bytes;
+    const std::byte* source = row + index * kBlockBytes<F>;
     if constexpr (F == Format::f16) return load_f16(source);
     if constexpr (F == Format::bf16) return load_bf16(source);
     if constexpr (F == Format::boolean) return select(load_i8(source) == 0, splat(-kInfinity), Floats{});
@@ -61,12 +64,12 @@ TILEWISE_INLINE void widen_block(const std::byte* block, float* values) {
 template <Format F>
 void widen_packed(const std::byte* row, int64_t /*stride*/, int64_t count, float* values) {
     if constexpr (info(F).quantized()) {
-        for (int64_t i = 0; i < count; i += kQuantBlock, row += info(F).block_bytes)
+        for (int64_t i = 0; i < count; i += kQuantBlock, row += kBlockBytes<F>)
             widen_block<F>(row, values + i);
     } else {
         int64_t i = 0;
         for (; i + kLanes <= count; i += kLanes) store(values + i, load_values<F>(row, i));
-        for (; i < count; ++i) values[i] = decode_value(F, row + i * info(F).block_bytes);
+        for (; i < count; ++i) values[i] = decode_value(F, row + i * kBlockBytes<F>);
     }
 }
 
