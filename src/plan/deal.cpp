@@ -8,6 +8,11 @@ namespace {
 // A share may be off by this part of itself before a split is worth its merge.
 constexpr double kShareTolerance = 0.02;
 
+// A piece that is cut only for others to take is at least this part of a share, and this many times the work
+// that justifies a worker, since it starts with nothing prefetched.
+constexpr double kLeastPieceOfShare = 1.0 / 24;
+constexpr double kLeastPieceWakeups = 8;
+
 // Moves blocks from the front of `rest` to a new span until that has about `keys`, and at least one.
 Span cut_front(const Plan& plan, const Band& band, Span& rest, double keys) {
     Span front{rest.tile, rest.first_block, rest.first_block, 0};
@@ -31,6 +36,10 @@ public:
             total / static_cast<double>(std::max<int64_t>(device.least_worker_cost, 1));
         workers_ = static_cast<int>(std::clamp<double>(worth_waking, 1, device.workers));
         share_ = total / workers_;
+        if (allow_splits && workers_ > 1) {
+            least_piece_ = std::max(share_ * kLeastPieceOfShare,
+                                    static_cast<double>(device.least_worker_cost) * kLeastPieceWakeups);
+        }
     }
 
     void deal_all() {
@@ -70,10 +79,24 @@ private:
             const double room = (share_ * (worker_ + 1) - dealt_) * keys_per_cost - (keys - left);
             if (left - room <= least) break;
             if (allow_splits_ && room >= least) {
-                plan_.spans.push_back(cut_front(plan_, band, rest, room));
+                add_spans(cut_front(plan_, band, rest, room));
                 if (rest.keys == 0) return;
             }
             end_share();
+        }
+        add_spans(rest);
+    }
+
+    // A low tile is cheap to merge, so a long span of one is cut into ever smaller pieces. A worker that is
+    // done early can then take over the end of a slower one's share.
+    void add_spans(Span rest) {
+        const Tile& tile = plan_.tiles[rest.tile];
+        const Band& band = plan_.bands[tile.band];
+        const double least_keys = least_piece_ * static_cast<double>(band.keys) / tile.cost;
+        while (tile.kind == TileKind::low && rest.keys > 0 &&
+               static_cast<double>(rest.keys) >= 2 * least_keys) {
+            plan_.spans.push_back(cut_front(plan_, band, rest, static_cast<double>(rest.keys) / 2));
+            if (rest.keys == 0) return;
         }
         plan_.spans.push_back(rest);
     }
@@ -82,6 +105,7 @@ private:
     bool allow_splits_;
     int workers_ = 1;
     double share_ = 0;
+    double least_piece_ = kInfinity;
     int worker_ = 0;
     double dealt_ = 0;  // the cost of the tiles before the current one
 };

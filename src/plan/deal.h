@@ -5,8 +5,8 @@
 
 namespace tilewise {
 
-// Fills the plan's spans and shares. A tile is split only where a share ends inside it, so there are fewer
-// cuts than workers, and the partial results stay small however long the keys are.
+// Fills the plan's spans and shares. There are at most a few splits for each worker, so the partial
+// results stay small however long the keys are.
 void deal_spans(const DeviceTraits& device, bool allow_splits, Plan& plan);
 
 }  // namespace tilewise

@@ -18,48 +18,6 @@ inline void find_rows(const SpanJob& job, const Tensor& cache, const KeyChunk& c
     if (count > 0) std::fill_n(&rows[count], kSpareSlots, rows[count - 1]);
 }
 
-// Asks for rows in memory order, a few lines at each tick, so that they arrive while others are computed on.
-class Prefetcher {
-public:
-    void aim(const RowPointers& rows, int count, int64_t bytes_per_row, int64_t ticks) {
-        next_row_ = rows.data();
-        end_row_ = next_row_ + (bytes_per_row > 0 ? count : 0);
-        bytes_per_row_ = bytes_per_row;
-        line_ = end_line_ = 0;
-        lines_per_tick_ =
-            ceil_div(count * (ceil_div(bytes_per_row, kCacheLine) + 1), std::max<int64_t>(ticks, 1));
-    }
-
-    TILEWISE_INLINE void tick() {
-        uintptr_t line = line_;
-        for (int64_t left = lines_per_tick_; left > 0; --left, line += kCacheLine) {
-            if (line >= end_line_) {
-                if (next_row_ == end_row_) break;
-                const auto start = reinterpret_cast<uintptr_t>(*next_row_++);
-                end_line_ = start + bytes_per_row_;
-                line = start - start % kCacheLine;
-            }
-            __builtin_prefetch(reinterpret_cast<const void*>(line), 0,
-                               2);  // NOLINT(performance-no-int-to-ptr)
-        }
-        line_ = line;
-    }
-
-private:
-    const std::byte* const* next_row_ = nullptr;
-    const std::byte* const* end_row_ = nullptr;
-    int64_t bytes_per_row_ = 0;
-    int64_t lines_per_tick_ = 0;
-    uintptr_t line_ = 0;
-    uintptr_t end_line_ = 0;
-};
-
-// What a tile reads of each key, if that is one stretch of memory: the planner gives a tile several KV heads
-// only where they lie side by side.
-inline int64_t prefetch_bytes(const Tensor& cache, const Tile& tile) {
-    return cache.has_packed_rows() ? tile.kv_heads * cache.row_bytes() : 0;
-}
-
 // Float32 copies of one chunk's rows of one head, padded with zeros.
 class Panel {
 public:
@@ -78,11 +36,10 @@ public:
         }
     }
 
-    // Widens the rows, and points them at the copies. Ticks once for each.
-    void widen(RowPointers& rows, int count, Prefetcher& ahead) const {
+    // Widens the rows, and points them at the copies.
+    void widen(RowPointers& rows, int count) const {
+        widen_(rows.data(), count, size_, values_, stride_);
         for (int slot = 0; slot < count; ++slot) {
-            ahead.tick();
-            widen_(rows[slot], size_, values_ + slot * stride_);
             rows[slot] = reinterpret_cast<const std::byte*>(values_ + slot * stride_);
         }
         std::fill_n(&rows[count], kSpareSlots, rows[count - 1]);

@@ -1,8 +1,8 @@
 // The kernel for few rows, as in decode. The lanes run along the head size, so none is wasted on a missing
 // row.
 //
-// Each byte of the cache is used for only a few multiply-adds, so the kernel is bound by memory. It converts
-// 16-bit values in registers, and keeps memory busy: V arrives while the scores are computed, and the next
+// Each byte of the cache is used for only a few multiply-adds, so the kernel is bound by memory. It decodes
+// values in registers, and keeps memory busy: V arrives while the scores are computed, and the next
 // chunk's K while V is summed, each in memory order across all the tile's KV heads.
 #pragma once
 
@@ -10,57 +10,96 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-constexpr int kLowTileRows = 4 * kLanes;
-constexpr int kLowChunkKeys = 48;  // a multiple of every vector width and of every kLowColumns
+// From about three full vectors of rows, the tall tile is faster.
+constexpr int kLowTileRows = 5 * kLanes / 2;
+constexpr int kLowChunkKeys = 48;  // a multiple of every vector width and of every register tile's width
 constexpr int kLowRegisterRows = kAccumulators > 12 ? 8 : 6;
 
-// The keys, or the vectors of V, that a register tile of this many rows takes at once.
-template <int Rows>
-constexpr int kLowColumns = std::min(kAccumulators / Rows, 4);
+// The keys, or the vectors of V, that a register tile of this many rows takes at once. Scales need registers
+// too, and two vectors never straddle a block.
+constexpr int low_columns(Format format, int rows) {
+    return info(format).quantized() ? 2 : std::min(kAccumulators / rows, 4);
+}
+
+// The inner loops take this many vectors of each column between prefetches.
+constexpr int kLowUnroll = 4;
+
+// The lines to prefetch each time: as many as are read. Floats count as 16-bit, since f32 is mostly a panel.
+constexpr int64_t lines_per_turn(Format format, int columns) {
+    const int64_t block_bytes = packed_bytes(is_float(format) ? Format::f16 : format, kQuantBlock);
+    return ceil_div(block_bytes * kLowUnroll * kLanes * columns, kQuantBlock * kCacheLine);
+}
+
+template <int64_t Lines, int Unroll, class Step>
+TILEWISE_INLINE void for_each_step(int64_t steps, Prefetcher& ahead, Step step) {
+    int64_t at = 0;
+    for (; at + Unroll <= steps; at += Unroll) {
+        ahead.fetch<Lines>();
+        TILEWISE_UNROLL
+        for (int i = 0; i < Unroll; ++i) step(at + i);
+    }
+    TILEWISE_PRAGMA(GCC unroll 1)
+    for (; at < steps; ++at) step(at);
+}
 
 // products[row][slot] gets a vector whose lanes add up to the score.
 template <Format F, int Rows>
 void low_scores(const float* queries, int64_t query_stride, const RowPointers& keys, int count, int64_t size,
-                Floats* products, Prefetcher& ahead) {
-    constexpr int kKeys = kLowColumns<Rows>;
+                Floats* products, Prefetcher& prefetcher) {
+    constexpr int kKeys = low_columns(F, Rows);
+    constexpr int kVectors = kBlockVectors<F>;
+    constexpr int64_t kLines = lines_per_turn(F, kKeys) * ceil_div(kVectors, kLowUnroll);
+    Prefetcher ahead = prefetcher;
     for (int slot = 0; slot < count; slot += kKeys) {
-        ahead.tick();
         Floats sums[Rows][kKeys] = {};
-        for (int64_t i = 0; i < size; i += kLanes) {
-            Floats key[kKeys];
+        const auto step = [&](int64_t block) __attribute__((always_inline)) {
+            const int64_t first = block * kVectors * kLanes;
+            VectorReader<F> readers[kKeys];
             TILEWISE_UNROLL
-            for (int k = 0; k < kKeys; ++k) key[k] = load_values<F>(keys[slot + k], i);
+            for (int k = 0; k < kKeys; ++k) readers[k] = {keys[slot + k], static_cast<uint64_t>(first)};
             TILEWISE_UNROLL
-            for (int row = 0; row < Rows; ++row) {
-                const Floats query = load(queries + row * query_stride + i);
+            for (int64_t v = 0; v < kVectors; ++v) {
+                Floats key[kKeys];
                 TILEWISE_UNROLL
-                for (int k = 0; k < kKeys; ++k) sums[row][k] += query * key[k];
+                for (int k = 0; k < kKeys; ++k) key[k] = readers[k][v];
+                TILEWISE_UNROLL
+                for (int row = 0; row < Rows; ++row) {
+                    const Floats query = load(queries + row * query_stride + first + v * kLanes);
+                    TILEWISE_UNROLL
+                    for (int k = 0; k < kKeys; ++k) sums[row][k] += query * key[k];
+                }
             }
-        }
+        };
+        for_each_step<kLines, ceil_div(kLowUnroll, kVectors)>(size / (int64_t{kVectors} * kLanes), ahead,
+                                                              step);
         TILEWISE_UNROLL
         for (int row = 0; row < Rows; ++row) {
             TILEWISE_UNROLL
             for (int k = 0; k < kKeys; ++k) products[row * kLowChunkKeys + slot + k] = sums[row][k];
         }
     }
+    prefetcher = ahead;
 }
 
 // Adds to Vectors vectors of each row's output, from value `first` on.
 template <Format F, int Rows, int Vectors>
 void low_values(const float* weights, const RowPointers& values, int count, int64_t first, float* out,
-                int64_t out_stride) {
+                int64_t out_stride, Prefetcher& prefetcher) {
+    Prefetcher ahead = prefetcher;
     Floats sums[Rows][Vectors] = {};
-    for (int slot = 0; slot < count; ++slot) {
-        Floats value[Vectors];
-        TILEWISE_UNROLL
-        for (int64_t v = 0; v < Vectors; ++v) value[v] = load_values<F>(values[slot], first + v * kLanes);
-        TILEWISE_UNROLL
-        for (int row = 0; row < Rows; ++row) {
-            const Floats weight = splat(weights[row * kLowChunkKeys + slot]);
+    for_each_step<lines_per_turn(F, Vectors), kLowUnroll>(
+        count, ahead, [&](int64_t slot) __attribute__((always_inline)) {
+            const VectorReader<F> reader(values[slot], first);
+            Floats value[Vectors];
             TILEWISE_UNROLL
-            for (int v = 0; v < Vectors; ++v) sums[row][v] += weight * value[v];
-        }
-    }
+            for (int64_t v = 0; v < Vectors; ++v) value[v] = reader[v];
+            TILEWISE_UNROLL
+            for (int row = 0; row < Rows; ++row) {
+                const Floats weight = splat(weights[row * kLowChunkKeys + slot]);
+                TILEWISE_UNROLL
+                for (int v = 0; v < Vectors; ++v) sums[row][v] += weight * value[v];
+            }
+        });
     TILEWISE_UNROLL
     for (int row = 0; row < Rows; ++row) {
         TILEWISE_UNROLL
@@ -69,6 +108,7 @@ void low_values(const float* weights, const RowPointers& values, int count, int6
             store(target, load(target) + sums[row][v]);
         }
     }
+    prefetcher = ahead;
 }
 
 class LowTile {
@@ -97,11 +137,13 @@ public:
         reader_.for_each_chunk([&](const KeyChunk& chunk, const KeyChunk& next) {
             if (std::exchange(first, false)) find_rows(job_, job_.op.k, chunk, keys_);
             find_rows(job_, job_.op.v, chunk, values_);
-            ahead_.aim(values_, chunk.count, prefetch_bytes(job_.op.v, tile_), score_ticks(chunk.count));
+            prefetch(job_.op.v, values_, chunk.count, job_.op.k, chunk.count,
+                     ceil_div(job_.op.key_size(), kLanes));
             for (int64_t head = 0; head < tile_.kv_heads; ++head) weigh_keys(chunk, head);
 
             find_rows(job_, job_.op.k, next, keys_);
-            ahead_.aim(keys_, next.count, prefetch_bytes(job_.op.k, tile_), value_ticks(chunk.count));
+            prefetch(job_.op.k, keys_, next.count, job_.op.v, ceil_div(job_.op.value_size(), kLanes),
+                     chunk.count);
             for (int64_t head = 0; head < tile_.kv_heads; ++head) add_values(chunk, head);
         });
 
@@ -110,23 +152,26 @@ public:
     }
 
 private:
-    static bool read_in_place(const Tensor& cache) {
-        return is_float(cache.format) && cache.has_packed_rows() && cache.shape[3] % kLanes == 0;
+    // The format that the register tiles read: the cache's own, or f32 from a panel. The two usual quantized
+    // formats are decoded in registers where one tile holds all the rows, and so each value is decoded once.
+    std::optional<Format> format_in_place(const Tensor& cache) const {
+        const bool usual = cache.format == Format::q8_0 || cache.format == Format::q4_0;
+        const bool direct = is_float(cache.format) || (usual && head_rows_ <= kLowRegisterRows);
+        if (direct && cache.has_packed_rows() && cache.shape[3] % kLanes == 0) return cache.format;
+        return std::nullopt;
     }
 
-    int64_t score_ticks(int count) const {
-        int64_t ticks = read_in_place(job_.op.k) ? 0 : count;
-        for_each_piece<kLowRegisterRows>(
-            head_rows_, [&](int /*row*/, auto rows) { ticks += ceil_div(count, kLowColumns<rows.value>); });
-        return ticks * tile_.kv_heads;
-    }
-
-    int64_t value_ticks(int count) const {
-        int64_t ticks = read_in_place(job_.op.v) ? 0 : count;
-        const int64_t vectors = ceil_div(job_.op.value_size(), kLanes);
-        for_each_piece<kLowRegisterRows>(
-            head_rows_, [&](int /*row*/, auto rows) { ticks += ceil_div(vectors, kLowColumns<rows.value>); });
-        return ticks * tile_.kv_heads;
+    // Starts on the rows, to be done with them after a product with `used` of this many columns and steps.
+    void prefetch(const Tensor& cache, const RowPointers& rows, int count, const Tensor& used,
+                  int64_t columns, int64_t steps) {
+        const Format format = format_in_place(used).value_or(Format::f32);
+        int64_t lines = 0;
+        for_each_piece<kLowRegisterRows>(head_rows_, [&](int /*row*/, int height) {
+            const int width = low_columns(format, height);
+            lines += columns * lines_per_turn(format, width) / width;
+        });
+        route_.trace(cache, tile_, rows, count);
+        ahead_ = {route_, lines * (steps / kLowUnroll) * tile_.kv_heads};
     }
 
     // Calls body(format as a constant, rows) with one head's rows of a cache, in a format that loads
@@ -137,10 +182,10 @@ private:
         RowPointers rows;
         const int64_t offset = head * cache.stride[2];
         for (int slot = 0; slot < count + kSpareSlots; ++slot) rows[slot] = first_head[slot] + offset;
-        const bool in_place = read_in_place(cache);
-        if (!in_place) panel.widen(rows, count, ahead_);
-        with_format<Format::f16, Format::bf16, Format::f32>(in_place ? cache.format : Format::f32,
-                                                            [&](auto format) { body(format, rows); });
+        const std::optional<Format> in_place = format_in_place(cache);
+        if (!in_place) panel.widen(rows, count);
+        with_format<Format::f16, Format::bf16, Format::f32, Format::q8_0, Format::q4_0>(
+            in_place.value_or(Format::f32), [&](auto format) { body(format, rows); });
     }
 
     void weigh_keys(const KeyChunk& chunk, int64_t head) {
@@ -205,13 +250,12 @@ private:
                       reader_.quarantine.screen<format.value>(chunk, head, size, values);
                       for_each_piece<kLowRegisterRows>(head_rows_, [&](int start, auto rows) {
                           const int64_t row = head * head_rows_ + start;
-                          for_each_piece<kLowColumns<rows.value>>(
+                          for_each_piece<low_columns(format.value, rows.value)>(
                               static_cast<int>(size / kLanes), [&](int first, auto vectors) {
-                                  ahead_.tick();
                                   low_values<format.value, rows.value, vectors.value>(
                                       weights_ + row * kLowChunkKeys, values, chunk.count,
                                       int64_t{first} * kLanes, states.out + row * states.stride,
-                                      states.stride);
+                                      states.stride, ahead_);
                               });
                       });
                   });
@@ -228,6 +272,7 @@ private:
     Floats* sums_;  // each row's sum of weights, still spread over the lanes
     RowPointers keys_;
     RowPointers values_;
+    Route route_;
     Prefetcher ahead_;
 };
 

@@ -25,7 +25,7 @@ public:
             const int slot = std::countr_zero(rest);
             Words largest{};
             for (int64_t i = 0; i < size; i += kLanes) {
-                const auto magnitude = Words(abs(load_values<F>(rows[slot], i)));
+                const auto magnitude = Words(abs(VectorReader<F>(rows[slot], i)[0]));
                 largest = largest > magnitude ? largest : magnitude;
             }
             if (lane_bits(largest >= std::bit_cast<uint32_t>(kInfinity)) == 0) continue;

@@ -1,6 +1,7 @@
 // What the two tiles share: a span's queries, and its chunks of keys with the next one always known.
 #pragma once
 
+#include "backends/cpu/kernels/prefetcher.h"
 #include "backends/cpu/kernels/quarantine.h"
 #include "backends/cpu/kernels/score_rules.h"
 

@@ -17,6 +17,13 @@ constexpr int kStripRows = kStripVectors * kLanes;
 template <int Vectors>
 constexpr int kTallColumns = 8 * Vectors <= kAccumulators ? 8 : 4;
 
+// Lines to prefetch for each register tile: enough to bring in the next chunk within a few strips.
+constexpr int kTallFetches = kLanes;
+
+TILEWISE_INLINE void fetch_for_tile(Prefetcher& ahead) {
+    for (int line = 0; line < kTallFetches; ++line) ahead.fetch<1>();
+}
+
 // The register tile of both products: sums[c] = the sum over i of scalar(i, c) * lanes[i].
 template <int Vectors, int Columns, class Scalar>
 TILEWISE_INLINE void outer_products(int64_t depth, Scalar scalar, const Floats* lanes,
@@ -50,7 +57,7 @@ template <int Vectors>
                                    Prefetcher& ahead) {
     constexpr int kKeys = kTallColumns<Vectors>;
     for (int first = 0; first < seen.count; first += kKeys) {
-        ahead.tick();
+        fetch_for_tile(ahead);
         const std::byte* const* keys = &(*seen.keys)[first];
         Floats sums[kKeys][Vectors] = {};
         outer_products(
@@ -69,7 +76,7 @@ template <int Vectors>
     constexpr int kValues = kTallColumns<Vectors>;
     const std::byte* const* values = seen.values->data();
     for (int64_t first = 0; first < size; first += kValues) {
-        ahead.tick();
+        fetch_for_tile(ahead);
         Floats sums[kValues][Vectors] = {};
         outer_products(
             seen.count, [&](int64_t key, int i) { return float_at(values[key], first + i); }, weights, sums);
@@ -135,7 +142,8 @@ public:
         for_each_piece<kStripVectors>(vectors_, [&](int first, int vectors) { start_strip(first, vectors); });
         reader_.for_each_chunk([&](const KeyChunk& chunk, const KeyChunk& next) {
             widen(chunk);
-            aim_at(next, chunk.count);
+            keys_ahead_ = prefetch(job_.op.k, next, chunk.count, key_route_);
+            values_ahead_ = prefetch(job_.op.v, next, job_.op.value_size(), value_route_);
             for_each_piece<kStripVectors>(
                 vectors_, [&](int first, auto vectors) { attend<vectors.value>(chunk, first); });
         });
@@ -190,23 +198,20 @@ private:
     }
 
     void widen(const KeyChunk& chunk) {
-        Prefetcher idle;
         find_rows(job_, job_.op.k, chunk, keys_);
         find_rows(job_, job_.op.v, chunk, values_);
-        reader_.key_panel.widen(keys_, chunk.count, idle);
-        reader_.value_panel.widen(values_, chunk.count, idle);
+        reader_.key_panel.widen(keys_, chunk.count);
+        reader_.value_panel.widen(values_, chunk.count);
         reader_.quarantine.screen<Format::f32>(chunk, 0, value_stride_, values_);
     }
 
-    void aim_at(const KeyChunk& next, int count) {
-        const Attention& op = job_.op;
-        constexpr int kColumns = kTallColumns<kStripVectors>;
-        const int64_t strips = ceil_div(vectors_, kStripVectors);
-        find_rows(job_, op.k, next, next_keys_);
-        find_rows(job_, op.v, next, next_values_);
-        keys_ahead_.aim(next_keys_, next.count, prefetch_bytes(op.k, job_.tile()), strips * count / kColumns);
-        values_ahead_.aim(next_values_, next.count, prefetch_bytes(op.v, job_.tile()),
-                          strips * op.value_size() / kColumns);
+    // Starts on a cache's rows, to be done with them after a product of this many columns for each strip.
+    Prefetcher prefetch(const Tensor& cache, const KeyChunk& chunk, int64_t columns, Route& route) const {
+        RowPointers rows;
+        find_rows(job_, cache, chunk, rows);
+        route.trace(cache, job_.tile(), rows, chunk.count);
+        return {route,
+                ceil_div(vectors_, kStripVectors) * columns / kTallColumns<kStripVectors> * kTallFetches};
     }
 
     StripKeys keys_in(const KeyChunk& chunk, uint64_t slots) {
@@ -279,7 +284,7 @@ private:
     Floats* scores_;
     RowPointers keys_, values_;
     RowPointers strip_keys_, strip_values_;
-    RowPointers next_keys_, next_values_;
+    Route key_route_, value_route_;
     Prefetcher keys_ahead_, values_ahead_;
 };
 

@@ -18,88 +18,109 @@ TILEWISE_INLINE Floats load_values(const std::byte* row, int64_t index) {
     if constexpr (F == Format::f32) return load_as<Floats>(source);
 }
 
-// 16 where the bit is set, and 0 elsewhere.
-TILEWISE_INLINE Bytes16 fifth_bits(const std::byte* two_bytes) {
-    using Pair = uint64_t __attribute__((vector_size(16)));
-    constexpr uint64_t kEveryByte = 0x0101010101010101;
-    const Pair spread{std::to_integer<uint64_t>(two_bytes[0]) * kEveryByte,
-                      std::to_integer<uint64_t>(two_bytes[1]) * kEveryByte};
-    return Bytes16(Bytes16(spread & 0x8040201008040201) != 0) & 16;
-}
-
+// Decodes a packed row in registers, from value `first` on. A quantized row is read to the end of that block.
 template <Format F>
-TILEWISE_INLINE void unpack_levels(const std::byte* block, Bytes16 (&levels)[2]) {
-    constexpr FormatInfo kInfo = info(F);
-    const auto codes = load_as<Bytes16>(block + kInfo.codes_offset());
-    levels[0] = codes & 15;
-    levels[1] = codes >> 4;
-    TILEWISE_UNROLL
-    for (int64_t half = 0; half < 2; ++half) {
-        if constexpr (kInfo.code_bits == 5)
-            levels[half] |= fifth_bits(block + kInfo.fifth_bits_offset() + 2 * half);
-        if constexpr (kInfo.levels != nullptr)
-            levels[half] = look_up(load_as<Bytes16>(kInfo.levels), levels[half]);
-        levels[half] -= static_cast<uint8_t>(kInfo.zero_code);
+class VectorReader {
+public:
+    VectorReader() = default;
+    TILEWISE_INLINE VectorReader(const std::byte* row, uint64_t first)
+        : start_(row + first / kInfo.block_values * kInfo.block_bytes), first_(first % kInfo.block_values) {
+        if constexpr (kInfo.quantized()) scale_ = splat_f16(start_);
+        if constexpr (kInfo.has_minimum) minimum_ = splat_f16(start_ + 2);
     }
-}
+
+    TILEWISE_INLINE Floats operator[](int64_t vector) const {
+        if constexpr (kInfo.quantized()) {
+            const Floats scaled = to_floats(levels(first_ + vector * kLanes)) * scale_;
+            return kInfo.has_minimum ? scaled + minimum_ : scaled;
+        } else {
+            return load_values<F>(start_, vector * kLanes);
+        }
+    }
+
+private:
+    static constexpr FormatInfo kInfo = info(F);
+
+    TILEWISE_INLINE Ints levels(uint64_t index) const {
+        constexpr int kHalf = kQuantBlock / 2;
+        const std::byte* codes = start_ + kInfo.codes_offset();
+        if constexpr (kInfo.code_bits == 8) return load_i8(codes + index);
+        Ints code = (load_i8(codes + index % kHalf) >> (Ints{} + static_cast<int>(index / kHalf * 4))) & 15;
+        if constexpr (kInfo.code_bits == 5) {
+            code |= lanes_of(load_as<uint32_t>(start_ + kInfo.fifth_bits_offset()) >> index) & 16;
+        }
+        if constexpr (kInfo.levels != nullptr) return look_up(kInfo.levels, code);
+        return code - kInfo.zero_code;
+    }
+
+    const std::byte* start_ = nullptr;
+    uint64_t first_ = 0;
+    Floats scale_{};
+    Floats minimum_{};
+};
+
+// The vectors that one reader can give.
+template <Format F>
+constexpr int kBlockVectors = info(F).quantized() ? kQuantBlock / kLanes : 1;
 
 template <Format F>
 TILEWISE_INLINE void widen_block(const std::byte* block, float* values) {
-    constexpr FormatInfo kInfo = info(F);
-    Bytes16 unpacked[2];
-    const std::byte* levels = block + kInfo.codes_offset();
-    if constexpr (kInfo.code_bits != 8) {
-        unpack_levels<F>(block, unpacked);
-        levels = reinterpret_cast<const std::byte*>(unpacked);
-    }
-    const Floats scale = splat_f16(block);
-    const Floats minimum = kInfo.has_minimum ? splat_f16(block + 2) : Floats{};
+    const VectorReader<F> reader(block, 0);
+    Floats widened[kBlockVectors<F>];
     TILEWISE_UNROLL
-    for (int i = 0; i < kQuantBlock; i += kLanes) {
-        const Floats scaled = to_floats(load_i8(levels + i)) * scale;
-        store(values + i, kInfo.has_minimum ? scaled + minimum : scaled);
-    }
-}
-
-template <Format F>
-void widen_packed(const std::byte* row, int64_t /*stride*/, int64_t count, float* values) {
-    if constexpr (info(F).quantized()) {
-        for (int64_t i = 0; i < count; i += kQuantBlock, row += kBlockBytes<F>)
-            widen_block<F>(row, values + i);
-    } else {
-        int64_t i = 0;
-        for (; i + kLanes <= count; i += kLanes) store(values + i, load_values<F>(row, i));
-        for (; i < count; ++i) values[i] = decode_value(F, row + i * kBlockBytes<F>);
-    }
-}
-
-template <Format F>
-void widen_strided(const std::byte* row, int64_t stride, int64_t count, float* values) {
-    decode_row(F, row, stride, count, values);
+    for (int v = 0; v < kBlockVectors<F>; ++v) widened[v] = reader[v];
+    TILEWISE_UNROLL
+    for (int64_t v = 0; v < kBlockVectors<F>; ++v) store(values + v * kLanes, widened[v]);
 }
 
 // Decodes stretches of one tensor's rows, touching no byte beyond them.
 class Widener {
 public:
-    explicit Widener(const Tensor& tensor) : stride_(tensor.stride[3]) {
-        const bool packed = stride_ == info(tensor.format).block_bytes;
-        choose(tensor.format, packed || (tensor.has_packed_rows() && info(tensor.format).quantized()),
-               std::make_index_sequence<kFormats.size()>());
+    explicit Widener(const Tensor& tensor) : format_(tensor.format), stride_(tensor.stride[3]) {
+        if (info(format_).quantized() || stride_ == info(format_).block_bytes) {
+            choose(std::make_index_sequence<kFormats.size()>());
+        }
     }
 
-    void operator()(const std::byte* source, int64_t count, float* values) const {
-        widen_(source, stride_, count, values);
+    // `size` values from each of `count` sources, into rows that start `pitch` values apart.
+    void operator()(const std::byte* const* sources, int count, int64_t size, float* values,
+                    int64_t pitch) const {
+        if (vectorized_ != nullptr) return vectorized_(sources, count, size, stride_, values, pitch);
+        for (int row = 0; row < count; ++row)
+            decode_row(format_, sources[row], stride_, size, values + row * pitch);
+    }
+
+    void operator()(const std::byte* source, int64_t size, float* values) const {
+        (*this)(&source, 1, size, values, 0);
     }
 
 private:
-    template <size_t... Index>
-    void choose(Format format, bool packed, std::index_sequence<Index...> /*formats*/) {
-        with_format<static_cast<Format>(Index)...>(
-            format, [&](auto f) { widen_ = packed ? widen_packed<f.value> : widen_strided<f.value>; });
+    template <Format F>
+    static void widen(const std::byte* const* sources, int count, int64_t size, int64_t stride, float* values,
+                      int64_t pitch) {
+        for (int index = 0; index < count; ++index, values += pitch) {
+            const std::byte* row = sources[index];
+            if constexpr (info(F).quantized()) {
+                for (int64_t i = 0; i < size; i += kQuantBlock, row += stride)
+                    widen_block<F>(row, values + i);
+            } else {
+                int64_t i = 0;
+                TILEWISE_PRAGMA(GCC unroll 4)
+                for (; i < size - size % kLanes; i += kLanes) store(values + i, load_values<F>(row, i));
+                for (; i < size; ++i) values[i] = decode_value(F, row + i * kBlockBytes<F>);
+            }
+        }
     }
 
+    template <size_t... Index>
+    void choose(std::index_sequence<Index...> /*formats*/) {
+        with_format<static_cast<Format>(Index)...>(format_,
+                                                   [&](auto format) { vectorized_ = widen<format.value>; });
+    }
+
+    Format format_;
     int64_t stride_;
-    void (*widen_)(const std::byte*, int64_t, int64_t, float*) = nullptr;
+    decltype(&widen<Format::f32>) vectorized_ = nullptr;
 };
 
 }  // namespace tilewise::cpu::TILEWISE_ISA

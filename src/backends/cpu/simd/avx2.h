@@ -18,8 +18,9 @@ TILEWISE_INLINE Ints load_i8(const void* source) {
     return Ints(_mm256_cvtepi8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(source))));
 }
 
-TILEWISE_INLINE Bytes16 look_up(Bytes16 table, Bytes16 indices) {
-    return Bytes16(_mm_shuffle_epi8(__m128i(table), __m128i(indices)));
+TILEWISE_INLINE Ints look_up(const int8_t* table, Ints indices) {
+    const __m256i levels = _mm256_broadcastsi128_si256(load_as<__m128i>(table));
+    return Ints(Words(_mm256_shuffle_epi8(levels, __m256i(indices))) << 24) >> 24;
 }
 
 TILEWISE_INLINE uint64_t lane_bits(Ints condition) {

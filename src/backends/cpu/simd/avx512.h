@@ -23,8 +23,8 @@ TILEWISE_INLINE Ints load_i8(const void* source) {
     return Ints(_mm512_maskz_cvtepi8_epi32(kAllLanes, load_as<__m128i>(source)));
 }
 
-TILEWISE_INLINE Bytes16 look_up(Bytes16 table, Bytes16 indices) {
-    return Bytes16(_mm_shuffle_epi8(__m128i(table), __m128i(indices)));
+TILEWISE_INLINE Ints look_up(const int8_t* table, Ints indices) {
+    return Ints(_mm512_maskz_permutexvar_epi32(kAllLanes, __m512i(indices), __m512i(load_i8(table))));
 }
 
 TILEWISE_INLINE uint64_t lane_bits(Ints condition) { return _mm512_movepi32_mask(__m512i(condition)); }

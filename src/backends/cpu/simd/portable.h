@@ -30,9 +30,9 @@ TILEWISE_INLINE Ints load_i8(const void* source) {
     return __builtin_convertvector(load_as<Bytes>(source), Ints);
 }
 
-TILEWISE_INLINE Bytes16 look_up(Bytes16 table, Bytes16 indices) {
-    Bytes16 found{};
-    for (int i = 0; i < 16; ++i) found[i] = table[indices[i]];
+TILEWISE_INLINE Ints look_up(const int8_t* table, Ints indices) {
+    Ints found{};
+    for (int lane = 0; lane < kLanes; ++lane) found[lane] = int32_t{table[indices[lane]]};
     return found;
 }
 

@@ -12,7 +12,6 @@ constexpr int kAccumulators = TILEWISE_REGISTERS * 3 / 4;
 using Floats = float __attribute__((vector_size(kLanes * 4)));
 using Ints = int32_t __attribute__((vector_size(kLanes * 4)));  // a comparison gives -1 or 0
 using Words = uint32_t __attribute__((vector_size(kLanes * 4)));
-using Bytes16 = uint8_t __attribute__((vector_size(16)));
 
 template <class Vector>
 TILEWISE_INLINE Vector load_as(const void* source) {
@@ -72,6 +71,14 @@ TILEWISE_INLINE void transpose(Floats* rows) {
     if constexpr (2 * Step < kLanes) transpose<2 * Step>(rows);
 }
 
+// Within each four lanes: the even (or odd) lanes of `a`, then those of `b`. One instruction, unlike
+// weave<1>.
+template <bool Odd, int... Lane>
+TILEWISE_INLINE Floats alternate(Floats a, Floats b, std::integer_sequence<int, Lane...> /*lanes*/) {
+    return __builtin_shufflevector(
+        a, b, (Lane & ~3) + (Lane & 1) * 2 + ((Lane & 2) != 0 ? kLanes : 0) + (Odd ? 1 : 0)...);
+}
+
 // Of Count vectors: lane i of the result is the sum of the lanes of vector i.
 template <int Count = kLanes>
 TILEWISE_INLINE Floats sum_each(const Floats* vectors) {
@@ -80,6 +87,8 @@ TILEWISE_INLINE Floats sum_each(const Floats* vectors) {
     } else {
         const Floats a = sum_each<Count / 2>(vectors);
         const Floats b = sum_each<Count / 2>(vectors + Count / 2);
+        constexpr std::make_integer_sequence<int, kLanes> kEach;
+        if constexpr (Count <= 4) return alternate<false>(a, b, kEach) + alternate<true>(a, b, kEach);
         return weave<Count / 2, false>(a, b) + weave<Count / 2, true>(a, b);
     }
 }

@@ -1,0 +1,79 @@
+// Asks for rows in memory order, so that they arrive while others are computed on. A processor drops
+// prefetches that come in bursts, so the kernels ask for a few lines at a time, from their inner loops.
+#pragma once
+
+#include "backends/cpu/kernels/cache_rows.h"
+
+namespace tilewise::cpu::TILEWISE_ISA {
+
+// The memory that a tile reads of some keys, as stretches of whole cache lines.
+class Route {
+public:
+    struct Stretch {
+        uintptr_t first;
+        uintptr_t end;
+    };
+
+    // A tile has several KV heads only where they lie side by side.
+    void trace(const Tensor& cache, const Tile& tile, const RowPointers& rows, int count) {
+        const auto row_bytes = static_cast<uintptr_t>(tile.kv_heads * cache.row_bytes());
+        const auto line_of = [](uintptr_t address) { return address - address % kCacheLine; };
+        Stretch* next = stretches_.data();
+        bytes_ = 0;
+        for (int slot = 0; slot < count && cache.has_packed_rows(); ++next) {
+            const auto first = reinterpret_cast<uintptr_t>(rows[slot]);
+            uintptr_t end = first;
+            for (; slot < count && reinterpret_cast<uintptr_t>(rows[slot]) == end; ++slot) end += row_bytes;
+            *next = {line_of(first), line_of(end + kCacheLine - 1)};
+            bytes_ += static_cast<int64_t>(next->end - next->first);
+        }
+        *next = {reinterpret_cast<uintptr_t>(this), 0};
+    }
+
+    // They end with an empty one, at memory that is at hand.
+    const Stretch* stretches() const { return stretches_.data(); }
+    int64_t bytes() const { return bytes_; }
+
+private:
+    std::array<Stretch, kMaxChunkKeys + 1> stretches_;
+    int64_t bytes_ = 0;
+};
+
+// Small enough for a kernel to keep a copy in registers.
+class Prefetcher {
+public:
+    Prefetcher() = default;
+
+    // Spreads the route evenly over calls that ask for this many lines in all.
+    Prefetcher(const Route& route, int64_t lines)
+        : next_(route.stretches()),
+          step_(std::clamp<int64_t>(ceil_div(route.bytes(), std::max<int64_t>(lines, 1)), 1, kCacheLine)) {}
+
+    template <int64_t Lines>
+    TILEWISE_INLINE void fetch() {
+        if (at_ >= end_) [[unlikely]] {
+            at_ = next_->first;
+            end_ = next_->end;
+            if (end_ != 0) {
+                ++next_;
+            } else {
+                end_ = UINTPTR_MAX;
+                step_ = 0;
+            }
+        }
+        TILEWISE_UNROLL
+        for (int64_t line = 0; line < Lines; ++line) {
+            // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the tensor
+            __builtin_prefetch(reinterpret_cast<const void*>(at_ + line * kCacheLine), 0, 2);
+        }
+        at_ += Lines * step_;
+    }
+
+private:
+    const Route::Stretch* next_ = nullptr;
+    uintptr_t step_ = 0;
+    uintptr_t at_ = 0;
+    uintptr_t end_ = 0;
+};
+
+}  // namespace tilewise::cpu::TILEWISE_ISA
