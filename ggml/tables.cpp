@@ -60,7 +60,7 @@ bool supports_op(Device* /*device*/, const Node* node) {
         if (obstacle == nullptr && tilewise_attention_check(adviser(), attention.desc()) == TILEWISE_OK)
             return true;
         static std::atomic<bool> said{false};
-        log(said.exchange(true) ? LogLevel::debug : LogLevel::warning,
+        log(said.exchange(true) ? LogLevel::debug : LogLevel::info,
             text("an attention node is left to ggml: ",
                  obstacle != nullptr ? obstacle : tilewise_last_error()));
         return false;

@@ -13,7 +13,8 @@ public:
     using Runner = void (*)(void* pool, int32_t count, Task task, void* data);
 
     // Zero means the default.
-    explicit Threads(int count = 0) { set_count(count); }
+    explicit Threads(int count) { set_count(count); }
+    Threads() : Threads(0) {}
 
     int count() const { return count_; }
     void set_count(int count);

@@ -212,7 +212,7 @@ private:
             float* weights = weights_ + row * kLowChunkKeys;
             Floats top = splat(job_.states.max[row]);
             for (int slot = 0; slot < count; slot += kLanes) {
-                Floats score = sum_each(products + slot);
+                Floats score = infinity_to_nan(sum_each(products + slot));
                 if (capped) score = rules.cap(score);
                 if (biased) score = ScoreRules::add_bias(score, rules.bias(row, slot));
                 store(weights + slot, score);

@@ -6,6 +6,10 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
+// A product whose partial sum overflowed must not pass for a hidden key, or for a capped score. As NaN, it
+// has its row redone in float64.
+TILEWISE_INLINE Floats infinity_to_nan(Floats product) { return product * 0.0F + product; }
+
 // What the rules need to know of a row.
 struct RowTerms {
     int32_t place;  // of its token in the band

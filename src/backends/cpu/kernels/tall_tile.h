@@ -65,7 +65,8 @@ template <int Vectors>
         TILEWISE_UNROLL
         for (int key = 0; key < kKeys; ++key) {
             TILEWISE_UNROLL
-            for (int v = 0; v < Vectors; ++v) scores[(first + key) * Vectors + v] = sums[key][v];
+            for (int v = 0; v < Vectors; ++v)
+                scores[(first + key) * Vectors + v] = infinity_to_nan(sums[key][v]);
         }
     }
 }

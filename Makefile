@@ -1,0 +1,67 @@
+# The front door. Each target installs what it lacks, and CMake does the building.
+BUILD ?= build
+JOBS ?= $(shell nproc 2>/dev/null || echo 2)
+
+BUILD_PACKAGES := g++ cmake ninja-build libcli11-dev nlohmann-json3-dev
+TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev
+LINT_PACKAGES := git clang-format clang-tidy libomp-dev shellcheck
+
+VENV := $(BUILD)/venv
+PYTEST := TILEWISE_TEST_BUILD="$(abspath $(BUILD))" $(VENV)/bin/pytest -q
+DEMO_MODEL := $(BUILD)/demo/SmolLM2-135M-Instruct-f16.gguf
+CONDA_HOSTS := $(BUILD)/hosts
+
+# Names a generator only for a new folder, which plain CMake may have set up with another.
+configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,$$(command -v ninja >/dev/null && echo -G Ninja))
+
+.PHONY: all run test test-build test-sanitized test-hosts lint demo clean
+.NOTPARALLEL:
+
+all:
+	@scripts/install-packages $(BUILD_PACKAGES)
+	@$(call configure,$(BUILD)) --log-level=WARNING
+	@cmake --build $(BUILD) -j $(JOBS) --target tilewise tilewise_cli
+
+run: all
+	@$(BUILD)/bin/tilewise bench
+
+test: test-build $(VENV)/ready
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
+	$(PYTEST)
+
+test-build:
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	@$(call configure,$(BUILD)) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON
+	@cmake --build $(BUILD) -j $(JOBS)
+
+test-sanitized:
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	@$(call configure,$(BUILD)/sanitized) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_SANITIZE=ON
+	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention
+	ctest --test-dir $(BUILD)/sanitized -j $(JOBS) --output-on-failure --no-tests=error
+
+test-hosts: all $(VENV)/ready $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bin/llama-server
+	TILEWISE_TEST_MODEL="$(abspath $(DEMO_MODEL))" $(PYTEST) tests/hosts
+
+lint: test-build $(VENV)/ready
+	@scripts/install-packages $(LINT_PACKAGES)
+	scripts/lint $(BUILD)
+
+demo: all $(VENV)/ready $(if $(MODEL),,$(DEMO_MODEL))
+	@$(VENV)/bin/python demo/compare.py --build $(BUILD) --model "$(or $(MODEL),$(DEMO_MODEL))"
+
+clean:
+	rm -rf $(BUILD)
+
+$(VENV)/ready: requirements-dev.txt
+	@scripts/install-packages python3 python3-venv ca-certificates
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet -r requirements-dev.txt
+	@touch $@
+
+$(DEMO_MODEL): | $(VENV)/ready
+	$(VENV)/bin/python demo/get_model.py $@
+
+$(CONDA_HOSTS)/%/bin/llama-server:
+	@command -v micromamba >/dev/null || { echo "These tests get llama.cpp with micromamba; install that first." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix "$(abspath $(CONDA_HOSTS))/$*" --channel conda-forge 'llama.cpp=$*=cpu*'

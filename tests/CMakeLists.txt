@@ -1,0 +1,51 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+add_executable(tilewise_tests
+    support/wide_kernels.cpp
+    api/c_api_test.cpp
+    backends/conformance/extremes_test.cpp
+    backends/conformance/known_failures_test.cpp
+    backends/conformance/memory_access_test.cpp
+    backends/conformance/properties_test.cpp
+    backends/cpu/workspace_test.cpp
+    core/attention_test.cpp
+    core/codec_test.cpp
+    plan/planner_test.cpp
+    schedule/scheduler_test.cpp
+    schedule/settings_test.cpp
+    support/backends.cpp
+    support/main.cpp
+    support/problem.cpp
+    support/random_problem.cpp)
+target_include_directories(tilewise_tests PRIVATE .)
+target_link_libraries(tilewise_tests PRIVATE tilewise_bench GTest::gtest GTest::gmock rapidcheck)
+# Quicker to build. GCC also warns that the wide kernels' vectors have no standard way to be passed.
+target_compile_options(tilewise_tests PRIVATE -O1 -Wno-psabi)
+if(TARGET tilewise_child_process)
+    target_sources(tilewise_tests PRIVATE ggml/child_process_test.cpp)
+    target_link_libraries(tilewise_tests PRIVATE tilewise_child_process)
+endif()
+gtest_discover_tests(tilewise_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
+
+# Hosts for the tests of `tilewise run`, each in a folder of its own under mocks/.
+function(add_mock_host kind linkage)
+    add_library(mock_ggml_${kind} ${linkage} cli/mock_ggml.c)
+    target_link_libraries(mock_ggml_${kind} PRIVATE ${CMAKE_DL_LIBS})
+    add_executable(mock_host_${kind} cli/mock_host.c)
+    target_link_libraries(mock_host_${kind} PRIVATE mock_ggml_${kind})
+    set(folder ${PROJECT_BINARY_DIR}/mocks/${kind})
+    set_target_properties(mock_ggml_${kind} PROPERTIES OUTPUT_NAME ggml-${kind} LIBRARY_OUTPUT_DIRECTORY ${folder})
+    set_target_properties(mock_host_${kind} PROPERTIES OUTPUT_NAME llama-mock RUNTIME_OUTPUT_DIRECTORY ${folder})
+endfunction()
+
+if(TARGET tilewise_cli AND NOT TILEWISE_SANITIZE)
+    add_mock_host(shared SHARED)
+    add_mock_host(crashing SHARED)
+    target_compile_definitions(mock_ggml_crashing PRIVATE MOCK_CRASH)
+    add_mock_host(linked_in STATIC)
+    add_mock_host(static STATIC)
+    target_compile_definitions(mock_ggml_static PRIVATE MOCK_STATIC)
+    target_link_options(mock_host_static PRIVATE -static)
+endif()

@@ -1,0 +1,43 @@
+#include "backends/cpu/cpu_backend.h"
+#include "support/problem.h"
+
+namespace tilewise::test {
+namespace {
+
+struct Footprint {
+    int64_t workspace;
+    int64_t mask_map;
+};
+
+Footprint footprint(int64_t queries, int64_t keys, Format cache) {
+    Problem problem({.queries = queries, .keys = keys, .heads = 2, .key_size = 32, .k = cache});
+    problem.set_mask([&](int64_t token, int64_t key) { return key <= keys - queries + token; });
+    cpu::CpuBackend backend;
+    backend.run(problem.op, {Threads(2), {}});
+    return {backend.workspace_bytes(), backend.mask_map_bytes()};
+}
+
+TEST(Workspace, DoesNotGrowWithQueriesTimesKeys) {
+    const Footprint large = footprint(2048, 4096, Format::f16);
+    // Splits may add a tile's partial results for each worker.
+    EXPECT_LE(large.workspace, 2 * footprint(512, 512, Format::f16).workspace);
+    EXPECT_LE(large.mask_map, 2048 * 4096 / 6);
+}
+
+TEST(Workspace, NeverHoldsACopyOfTheCache) {
+    for (const Format format : {Format::f16, Format::q8_0, Format::iq4_nl}) {
+        const int64_t short_context = footprint(1, 2048, format).workspace;
+        EXPECT_LE(footprint(1, 131'072, format).workspace, short_context + 32'768) << info(format).name;
+    }
+}
+
+TEST(Workspace, RulesNeedNoMaskMap) {
+    Problem problem({.queries = 512, .keys = 2048, .key_size = 16});
+    problem.op.rules.causal = true;
+    cpu::CpuBackend backend;
+    EXPECT_GT(backend.run(problem.op, {}).blocks.clear, 0);
+    EXPECT_EQ(backend.mask_map_bytes(), 0);
+}
+
+}  // namespace
+}  // namespace tilewise::test

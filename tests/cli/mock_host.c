@@ -1,0 +1,18 @@
+/* A stand-in for a llama.cpp program: prints what it was given, then exits with MOCK_STATUS or waits for a
+ * signal. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+const char* ggml_version(void);
+
+int main(int argc, char** argv) {
+    const char* mode = getenv("LLAMA_ARG_FLASH_ATTN");
+    printf("ggml %s\nflash attention: %s\narguments:", ggml_version(), mode != NULL ? mode : "unset");
+    for (int i = 1; i < argc; ++i) printf(" [%s]", argv[i]);
+    printf("\n");
+    fflush(stdout);
+    if (getenv("MOCK_WAIT") != NULL) sleep(60);
+    const char* status = getenv("MOCK_STATUS");
+    return status != NULL ? (int)strtol(status, NULL, 10) : 0;
+}

@@ -1,0 +1,45 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def build():
+    return Path(os.environ.get("TILEWISE_TEST_BUILD", Path(__file__).parent.parent / "build"))
+
+
+@pytest.fixture(autouse=True)
+def no_settings(monkeypatch):
+    for name in [
+        "TILEWISE_DEVICES",
+        "TILEWISE_OPS",
+        "TILEWISE_LOG",
+        "TILEWISE_STATS",
+        "LLAMA_ARG_FLASH_ATTN",
+    ]:
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def execute():
+    """Runs a command to its end. Keywords are added to its environment."""
+
+    def run(*command, **variables):
+        return subprocess.run(
+            [str(word) for word in command],
+            env=os.environ | {name: str(value) for name, value in variables.items()},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=600,
+        )
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tilewise(build, execute):
+    return lambda *words, **variables: execute(build / "bin/tilewise", *words, **variables)

@@ -1,0 +1,147 @@
+"""A real model in conda-forge's unmodified llama.cpp. `make test-hosts` gets both."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+LAYERS = 30
+CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Germany": "Berlin"}
+QUESTION = ["-p", "What is the capital of France?", "-n", 12, "-c", 512, "--temp", 0, "--single-turn"]
+
+
+@pytest.fixture
+def model():
+    return ["-m", os.environ["TILEWISE_TEST_MODEL"]]
+
+
+@pytest.fixture
+def programs(build):
+    return build / "hosts/9222/bin"
+
+
+@pytest.fixture
+def stats(tmp_path, monkeypatch):
+    """Reads what the last program with the plugin counted."""
+    monkeypatch.setenv("TILEWISE_STATS", str(tmp_path / "stats.json"))
+    return lambda: json.loads((tmp_path / "stats.json").read_text())
+
+
+def attention_count(stats):
+    return stats()["ops"]["cpu"]["attention"]
+
+
+@pytest.mark.parametrize("cache", [[], ["-ctk", "q8_0", "-ctv", "q5_1"]])
+def test_completion(tilewise, programs, model, stats, cache):
+    done = tilewise("run", programs / "llama-completion", *model, *QUESTION, *cache)
+    assert "Paris" in done.stdout
+    assert "tilewise:" not in done.stderr
+    assert attention_count(stats) >= 5 * LAYERS
+    assert attention_count(stats) % LAYERS == 0
+    assert stats()["blocks"]["hidden"] > 0
+
+
+def test_bench_registers_the_plugin_once_although_it_is_offered_twice(
+    tilewise, build, programs, model, stats
+):
+    flags = ["-p", 16, "-n", 0, "-r", 1, "-o", "json"]
+    plugin = build / "lib/libggml-tilewise.so"
+    done = tilewise("run", programs / "llama-bench", *model, *flags, GGML_BACKEND_PATH=plugin)
+    assert json.loads(done.stdout)[0]["backends"].count("tilewise") == 1
+    assert attention_count(stats) >= LAYERS
+
+
+def test_perplexity_is_stocks(tilewise, execute, programs, model, stats):
+    text = Path("/usr/share/common-licenses/GPL-3")
+    command = [programs / "llama-perplexity", *model, "-f", text, "-c", 1024, "--chunks", 2]
+
+    def perplexity(done):
+        return float(re.search(r"Final estimate: PPL = ([\d.]+)", done.stdout + done.stderr)[1])
+
+    assert perplexity(tilewise("run", *command)) == pytest.approx(
+        perplexity(execute(*command, "-fa", "off")), rel=1e-3
+    )
+    assert attention_count(stats) >= 4 * LAYERS
+
+
+def request(port, path, body=None):
+    data = None if body is None else json.dumps(body).encode()
+    message = urllib.request.Request(
+        f"http://127.0.0.1:{port}{path}", data, {"Content-Type": "application/json"}
+    )
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(message, timeout=300) as reply:
+        return json.load(reply)
+
+
+def wait_until_ready(port, server):
+    for _ in range(600):
+        assert server.poll() is None
+        try:
+            return request(port, "/health")
+        except OSError:
+            time.sleep(0.2)
+    pytest.fail("the server did not start")
+
+
+def test_server_with_four_parallel_requests_on_a_unified_cache(build, programs, model, stats, tmp_path):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+
+    def ask(country):
+        question = {"role": "user", "content": f"What is the capital of {country}?"}
+        reply = request(
+            port, "/v1/chat/completions", {"messages": [question], "temperature": 0, "max_tokens": 24}
+        )
+        return reply["choices"][0]["message"]["content"]
+
+    flags = ["--host", "127.0.0.1", "--port", str(port), "-np", "4", "--kv-unified", "-c", "2048"]
+    command = [build / "bin/tilewise", "run", programs / "llama-server", *model, *flags]
+    log = tmp_path / "log"
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(command, stderr=errors, env=os.environ | {"TILEWISE_LOG": "debug"}) as server,
+    ):
+        try:
+            wait_until_ready(port, server)
+            with ThreadPoolExecutor(4) as pool:
+                answers = list(pool.map(ask, CAPITALS))
+        finally:
+            server.terminate()
+    assert server.returncode == 0
+    for answer, capital in zip(answers, CAPITALS.values(), strict=True):
+        assert capital in answer
+    assert attention_count(stats) >= 5 * LAYERS
+    assert "q (1, 4, 9, 64)" in log.read_text(), "the four sequences never shared a step"
+
+
+def test_a_newer_ggml_is_served_if_it_passes_the_probe(tilewise, execute, programs, model, stats, tmp_path):
+    (tmp_path / "version.c").write_text('const char* ggml_version(void) { return "7.0.0"; }')
+    assert (
+        execute("cc", "-shared", "-fPIC", tmp_path / "version.c", "-o", tmp_path / "version.so").returncode
+        == 0
+    )
+    variables = {"LD_PRELOAD": tmp_path / "version.so", "TILEWISE_LOG": "info"}
+    done = tilewise("run", programs / "llama-completion", *model, *QUESTION, **variables)
+    assert "serving ggml 7.0.0" in done.stderr
+    assert "Paris" in done.stdout
+    assert attention_count(stats) > 0
+
+
+def test_an_older_ggml_is_declined_and_still_works(tilewise, execute, build, model):
+    programs = build / "hosts/7880/bin"
+    done = tilewise("run", programs / "llama-completion", *model, *QUESTION)
+    assert "older than 0.12" in done.stderr
+    assert "Paris" in done.stdout
+    done = execute(
+        programs / "llama-bench", "--list-devices", GGML_BACKEND_PATH=build / "lib/libggml-tilewise.so"
+    )
+    assert done.returncode == 0
+    assert "the plugin declines this program" in done.stderr

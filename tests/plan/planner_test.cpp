@@ -1,0 +1,148 @@
+#include "plan/planner.h"
+
+#include <rapidcheck.h>
+
+#include <map>
+
+#include "backends/cpu/cpu_backend.h"
+#include "bench/workload.h"
+#include "support/backends.h"
+#include "support/random_problem.h"
+
+namespace tilewise::test {
+namespace {
+
+using bench::Case;
+using bench::Pattern;
+
+// Marks with the CPU's pass, and plans for a device of fixed traits, so that no result depends on the
+// machine.
+Plan plan_for(const Attention& op, int workers, Techniques techniques = {}) {
+    MaskMap map;
+    map.reset(op);
+    for (int64_t row = 0; row < map.rows(); ++row)
+        cpu::best_kernels().mark_row(*op.mask, op.keys(), map.row(row));
+    Plan plan;
+    make_plan(op, map, {workers, 20, 24, int64_t{256} << 10, 6, 200'000}, techniques, plan);
+    return plan;
+}
+
+Plan plan_for(const Case& shape, int workers, Techniques techniques = {}) {
+    return plan_for(bench::describe_case(shape).op, workers, techniques);
+}
+
+int64_t keys_read(const Plan& plan) {
+    int64_t keys = 0;
+    for (const Span& span : plan.spans) keys += span.keys * plan.tiles[span.tile].kv_heads;
+    return keys;
+}
+
+TEST(Planner, PicksTheLowestTileThatHoldsTheRows) {
+    for (const int64_t queries : {1, 5, 6, 64}) {
+        for (const Tile& tile : plan_for(Case{"", 32, 8, 128, queries, 4096}, 2).tiles) {
+            EXPECT_TRUE(tile.kind == (tile.tokens * 4 <= 20 ? TileKind::low : TileKind::tall));
+            EXPECT_EQ(tile.members, 4);
+        }
+    }
+    EXPECT_TRUE(plan_for(Case{"", 32, 8, 128, 1, 4096}, 2, {.low_tile = false}).tiles[0].kind ==
+                TileKind::tall);
+}
+
+TEST(Planner, ReadsEachKeyOncePerGroupInDecode) {
+    for (const int64_t queries : {1, 4, 16})
+        EXPECT_EQ(keys_read(plan_for(Case{"", 28, 4, 128, queries, 4096}, 8)), 4 * 4096);
+}
+
+TEST(Planner, GivesEachSequenceOnlyItsOwnKeys) {
+    for (const Pattern pattern : {Pattern::slots, Pattern::interleaved}) {
+        for (const int64_t queries : {8, 64}) {
+            const Plan plan = plan_for(Case{"", 32, 8, 128, queries, 4096, {pattern, 8}}, 2);
+            EXPECT_EQ(plan.bands.size(), 8);
+            EXPECT_EQ(keys_read(plan), 8 * 4096);
+            for (const Band& band : plan.bands) EXPECT_EQ(band.cells, band.tokens * band.keys);
+        }
+    }
+}
+
+TEST(Planner, MarksBlocks) {
+    Problem problem({.queries = 4, .keys = 300});
+    problem.op.mask =
+        problem.store.make(Format::f32, {4, 300}, [](int64_t, int64_t, int64_t token, int64_t key) {
+            if (key < 64 || (token == 1 && key == 130)) return -kInfinity;
+            return token == 2 && key == 200 ? 0.5F : 0.0F;
+        });
+    const Plan plan = plan_for(problem.op, 1);
+    ASSERT_EQ(plan.bands.size(), 1);
+    const std::array expected{Mark::hidden, Mark::clear, Mark::mixed, Mark::mixed, Mark::clear};
+    for (int64_t block = 0; block < 5; ++block)
+        EXPECT_TRUE(plan.mark(problem.op, plan.bands[0], block) == expected[block]) << block;
+}
+
+TEST(Planner, MarksRulesAsItMarksTheMaskThatSpellsThemOut) {
+    bench::Workload work = bench::describe_case({"", 8, 4, 128, 300, 2000, {Pattern::window, 500}});
+    const BlockCounts marked = plan_for(work.op, 2).blocks;
+    work.op.mask.reset();
+    work.op.rules = {.causal = true, .window_left = 500};
+    const BlockCounts derived = plan_for(work.op, 2).blocks;
+    EXPECT_EQ(std::tie(derived.hidden, derived.clear, derived.mixed),
+              std::tie(marked.hidden, marked.clear, marked.mixed));
+    EXPECT_GT(derived.hidden, derived.clear);
+}
+
+TEST(Planner, CountsSplitsFromVisibleKeysAndNotFromCapacity) {
+    const auto spans = [](int64_t capacity, int64_t window) {
+        return plan_for(Case{"", 8, 1, 128, 1, capacity, {Pattern::window, window}}, 16).spans.size();
+    };
+    EXPECT_EQ(spans(131'072, 64), 1);
+    EXPECT_EQ(spans(131'072, 1024), spans(1024, 1024));
+    EXPECT_GE(spans(131'072, 16'384), 16);
+}
+
+TEST(Planner, SplitsNothingWhenToldNotTo) {
+    const Plan plan = plan_for(Case{"", 32, 8, 128, 1, 16'384}, 8, {.splits = false});
+    EXPECT_EQ(plan.spans.size(), plan.tiles.size());
+    EXPECT_EQ(plan.workers(), 8);
+}
+
+TEST(Planner, DealsEvenShares) {
+    for (const Case& shape : {Case{"decode", 32, 8, 128, 1, 65'536}, Case{"one head", 4, 1, 256, 1, 131'072},
+                              Case{"prefill", 32, 8, 128, 512, 2048},
+                              Case{"slots", 32, 8, 128, 8, 65'536, {Pattern::slots, 8}}}) {
+        const bench::Workload work = bench::describe_case(shape);
+        for (const int workers : {1, 2, 3, 7, 32, 128}) {
+            const Plan plan = plan_for(work.op, workers);
+            ASSERT_EQ(plan.workers(), workers) << shape.name;
+            double total = 0;
+            for (const Tile& tile : plan.tiles) total += tile.cost;
+            for (int worker = 0; worker < workers; ++worker) {
+                EXPECT_LE(plan.cost_of_share(worker), 1.1 * total / workers) << shape.name << ", " << workers;
+            }
+        }
+    }
+}
+
+TEST(Planner, CoversEveryRowOnceWithNoEmptySplit) {
+    EXPECT_TRUE(rc::check([] {
+        const Problem problem = random_problem();
+        const Attention& op = problem.op;
+        const Plan plan = plan_for(op, static_cast<int>(pick(1, 132)));
+        std::map<std::array<int64_t, 3>, int> visits;
+        for (const Tile& tile : plan.tiles) {
+            plan.for_each_row(op, tile, [&](int64_t, int64_t, RowIndex row) {
+                ++visits[{row.batch, row.token, row.head}];
+            });
+            int64_t keys = 0;
+            for (const Span& span : std::span(plan.spans).subspan(tile.first_span, tile.spans)) {
+                RC_ASSERT(span.keys > 0 || tile.spans == 1);
+                keys += span.keys;
+            }
+            RC_ASSERT(keys == plan.bands[tile.band].keys);
+        }
+        RC_ASSERT(std::ssize(visits) == op.rows());
+        for (const auto& visit : visits) RC_ASSERT(visit.second == 1);
+        RC_ASSERT(plan.shares.back() == std::ssize(plan.spans));
+    }));
+}
+
+}  // namespace
+}  // namespace tilewise::test

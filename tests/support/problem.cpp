@@ -1,0 +1,71 @@
+#include "support/problem.h"
+
+#include <cmath>
+
+#include "bench/accuracy.h"
+#include "core/exact_row.h"
+
+namespace tilewise::test {
+
+Problem::Problem(const Sizes& sizes, uint32_t seed) {
+    const auto& [queries, keys, heads, kv_heads, key_size, value_size, batches, k, v, q] = sizes;
+    op.q = store.make(q, {batches, queries, heads, key_size}, noise(seed));
+    op.k = store.make(k, {batches, keys, kv_heads, key_size}, noise(seed + 1));
+    op.v = store.make(v, {batches, keys, kv_heads, value_size}, noise(seed + 2));
+    op.out = store.make(q, {batches, queries, heads, value_size}, constant(NAN));
+    op.lse = store.make(Format::f32, {batches, heads, queries}, constant(NAN));
+}
+
+Problem Problem::ramp(const Sizes& sizes) {
+    Problem problem(sizes);
+    fill(problem.op.q, constant(0));
+    fill(problem.op.v, by_key([](int64_t key) { return static_cast<float>(key); }));
+    return problem;
+}
+
+void Problem::set_mask(const std::function<bool(int64_t, int64_t)>& sees) {
+    op.mask = store.make(
+        Format::f16, {op.queries(), op.keys()},
+        [&](int64_t, int64_t, int64_t token, int64_t key) { return sees(token, key) ? 0.0F : -kInfinity; });
+}
+
+void Problem::clear_outputs() const {
+    fill(op.out, constant(NAN));
+    fill(*op.lse, constant(NAN));
+}
+
+std::vector<uint32_t> Problem::bits(std::optional<int64_t> only_token) const {
+    std::vector<uint32_t> found;
+    for (int64_t row = 0; row < op.rows(); ++row) {
+        const auto [batch, token, head] = op.row_index(row);
+        if (only_token && token != *only_token) continue;
+        found.push_back(std::bit_cast<uint32_t>(op.lse->value(0, batch, head, token)));
+        for (int64_t i = 0; i < op.value_size(); ++i) {
+            found.push_back(std::bit_cast<uint32_t>(op.out.value(batch, token, head, i)));
+        }
+    }
+    return found;
+}
+
+testing::AssertionResult matches_reference(const Attention& op) {
+    const bench::Accuracy accuracy = bench::measure_accuracy(op, kMaxLength);
+    if (!accuracy.within(bench::tolerance(op))) {
+        return testing::AssertionFailure()
+               << "error " << accuracy.overall << ", worst row " << accuracy.worst_row;
+    }
+    std::vector<double> values(op.value_size());
+    for (int64_t row = 0; op.lse && row < op.rows(); ++row) {
+        const RowIndex index = op.row_index(row);
+        const double expected = exact_row(op, index, values.data());
+        const double found = op.lse->value(0, index.batch, index.head, index.token);
+        const bool close =
+            std::isfinite(expected) && std::abs(found - expected) <= 1e-5 * (1 + std::abs(expected));
+        if (found != expected && !close) {
+            return testing::AssertionFailure()
+                   << "row " << row << " has lse " << found << ", not " << expected;
+        }
+    }
+    return testing::AssertionSuccess();
+}
+
+}  // namespace tilewise::test

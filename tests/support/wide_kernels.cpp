@@ -1,0 +1,14 @@
+// The kernels with AVX-512's lanes and register tiles but without its instructions, for any processor.
+#include "backends/cpu/isa/prelude.h"
+
+#define TILEWISE_ISA wide
+#define TILEWISE_LANES 16
+#define TILEWISE_REGISTERS 32
+
+#include "backends/cpu/simd/portable.h"
+
+#include "backends/cpu/kernels/all.h"
+
+namespace tilewise::cpu {
+extern const KernelSet kWideKernels = wide::kernel_set("portable_16_lanes");
+}  // namespace tilewise::cpu
