@@ -73,9 +73,8 @@ def main() -> None:
 
     prompt_gain = ours.prompt_speed / max(run.prompt_speed for run in stock)
     answer_gain = ours.answer_speed / max(1e-9, *(run.answer_speed for run in stock))
-    print(
-        f"\nAgainst llama.cpp's better mode: prompt {prompt_gain:.2f}x, answer {answer_gain:.2f}x (one run each)."
-    )
+    print("\nAgainst llama.cpp's better mode, from one run of each:")
+    print(f"  prompt {prompt_gain:.2f}x, answer {answer_gain:.2f}x")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Build llama.cpp for this processor, from the unmodified copy in llama-cpp-python's source package on PyPI."""
+"""Build llama.cpp for this processor, from the unmodified copy in llama-cpp-python's source package."""
 
 import os
 import shutil

@@ -25,6 +25,16 @@ static void turn_on_flash_attention(void) {
     }
 }
 
+/* With ggml 1.0, llama.cpp gathers a unified cache's cells in an op that the plugin leaves to ggml. Marking
+ * skips the same cells, so the plain op is the faster one here; a GPU is left its choice. */
+static void turn_off_cell_lists(void) {
+    enum { kGpu = 1, kIntegratedGpu = 2 };
+    void* (*device_of)(int) = (void* (*)(int))dlsym(RTLD_DEFAULT, "ggml_backend_dev_by_type");
+    if (device_of != NULL && device_of(kGpu) == NULL && device_of(kIntegratedGpu) == NULL) {
+        setenv("LLAMA_KV_ROWS_DISABLE", "1", 0);
+    }
+}
+
 __attribute__((constructor)) static void register_plugin(void) {
     const char* plugin = getenv(LAUNCH_PLUGIN_VARIABLE);
     if (plugin == NULL) return;
@@ -43,5 +53,7 @@ __attribute__((constructor)) static void register_plugin(void) {
 
     /* llama.cpp loads its own backends only if it finds none registered. */
     if (backend_count() == 0) load_all();
-    if (load(plugin) != NULL && score == kScoreTakesAttention) turn_on_flash_attention();
+    if (load(plugin) == NULL || score != kScoreTakesAttention) return;
+    turn_on_flash_attention();
+    turn_off_cell_lists();
 }
