@@ -1,6 +1,7 @@
 // `tilewise run` becomes the program, so signals, the terminal and the exit status are the program's own.
 
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -11,6 +12,7 @@
 #include "hosts.h"
 #include "launch.h"
 #include "schedule/scheduler.h"
+#include "schedule/stats.h"
 
 namespace tilewise::cli {
 namespace {
@@ -39,15 +41,18 @@ void turn_on_flash_attention(const std::filesystem::path& program, std::vector<s
                              const Settings& settings) {
     const char* variable = std::getenv(LAUNCH_FLASH_ATTENTION_VARIABLE);
     std::string mode = variable != nullptr ? variable : "";
+    const bool bench = is_llama_bench(program, command);
     bool flagged = false;
     for (size_t index = 1; index + 1 < command.size(); ++index) {
         const std::string& word = command[index];
         if (word != "-fa" && word != "--flash-attn" && word != "--flash_attn") continue;
-        if (command[index + 1] == "auto" || command[index + 1] == "-1") command[index + 1] = "on";
-        mode = command[index + 1];
+        // Older builds of llama-bench take every word for 0.
+        std::string& value = command[index + 1];
+        if (value == "auto" || value == "-1" || (bench && value == "on")) value = bench ? "1" : "on";
+        mode = value;
         flagged = true;
     }
-    if (!flagged && is_llama_bench(program, command)) {
+    if (!flagged && bench) {
         command.insert(command.end(), {"-fa", "1"});
     } else if (mode == "off" || mode == "0" || mode == "false" || mode == "disabled") {
         settings.log(LogLevel::warning,
@@ -55,8 +60,23 @@ void turn_on_flash_attention(const std::filesystem::path& program, std::vector<s
     }
 }
 
+// A program may do its work in children, as llama-server's router does.
+void share_among_processes(const Settings& settings) {
+    if (!settings.stats_file().empty()) {
+        reset_stats_file(settings.stats_file());
+        setenv("TILEWISE_STATS", settings.stats_file().c_str(), 1);
+    }
+    const int mark = memfd_create(LAUNCH_USE_MARK_NAME, 0);
+    if (mark > STDERR_FILENO) {
+        setenv(LAUNCH_USE_MARK_VARIABLE, text("/proc/", getpid(), "/fd/", mark).c_str(), 1);
+    } else if (mark >= 0) {
+        close(mark);
+    }
+}
+
 void prepare(const std::filesystem::path& program, std::vector<std::string>& command) {
     const Settings settings = Settings::from_environment();
+    share_among_processes(settings);
     const HostVerdict verdict = inspect_host(program);
     if (verdict.kind == HostVerdict::Kind::declined) {
         return settings.log(LogLevel::warning,

@@ -5,6 +5,10 @@
 /* The plugin's path. Set only under `tilewise run`. */
 #define LAUNCH_PLUGIN_VARIABLE "_TILEWISE_PLUGIN"
 
+/* The path of an anonymous file with this name, which every process that uses the plugin makes non-empty. */
+#define LAUNCH_USE_MARK_VARIABLE "_TILEWISE_USE_MARK"
+#define LAUNCH_USE_MARK_NAME "tilewise-use-mark"
+
 /* If set, the preloaded library prints one of the verdicts and ends the program before its main. */
 #define LAUNCH_INSPECT_VARIABLE "_TILEWISE_INSPECT"
 #define LAUNCH_VERDICT_SERVED "verdict: served"

@@ -1,7 +1,6 @@
 // The plugin's two entry points, and the decision whether to serve this host.
 
 #include <tilewise/tilewise.h>
-#include <unistd.h>
 
 #include <cstdlib>
 #include <sstream>
@@ -13,6 +12,7 @@
 #include "schedule/scheduler.h"
 #include "schedule/stats.h"
 #include "tables.h"
+#include "usage.h"
 
 namespace tilewise::ggml {
 namespace {
@@ -38,16 +38,6 @@ int admit_host() {
     throw UnknownHost(text("its ggml ", name, " did not pass the compatibility probe: ", probe.reason));
 }
 
-void say_at_exit_if_unused() {
-    static const pid_t process = getpid();
-    std::atexit([] {
-        if (has_computed() || getpid() != process) return;
-        print_message(
-            "the plugin was never used: the program ran no flash attention on the CPU that tilewise could "
-            "take");
-    });
-}
-
 struct Decision {
     LaunchScore score = kScoreOff;
     int api_version = 0;
@@ -57,15 +47,15 @@ Decision decide() noexcept {
     Settings settings;
     try {
         settings = Settings::from_environment();
-        write_stats_at_exit(settings.stats_file());
+        const bool launched = std::getenv(LAUNCH_PLUGIN_VARIABLE) != nullptr;
+        (launched ? add_to_stats_file_at_exit : write_stats_at_exit)(settings.stats_file());
         if (settings.allows_no_device()) {
             settings.log(LogLevel::info, "the plugin is off, as TILEWISE_DEVICES asks");
             return {};
         }
         const int api_version = admit_host();
         settings.log(LogLevel::info, text("serving ggml ", host().version));
-        if (std::getenv(LAUNCH_PLUGIN_VARIABLE) != nullptr && settings.logs(LogLevel::warning))
-            say_at_exit_if_unused();
+        if (launched && settings.logs(LogLevel::warning)) say_at_exit_if_unused();
         return {may_run(settings, Op::attention) ? kScoreTakesAttention : kScoreIdle, api_version};
     } catch (const UnknownHost& error) {
         settings.log(LogLevel::warning, text("the plugin declines this program: ", error.what()));

@@ -12,8 +12,10 @@
 #include "core/error.h"
 #include "core/half.h"
 #include "host.h"
+#include "launch.h"
 #include "schedule/settings.h"
 #include "tables.h"
+#include "usage.h"
 
 namespace tilewise::ggml {
 namespace {
@@ -164,6 +166,7 @@ private:
 
 std::string try_plugin(const PublicApi& api) {
     for (const char* variable : kSettingVariables) unsetenv(variable);
+    unsetenv(LAUNCH_USE_MARK_VARIABLE);
     setenv("GGML_NO_BACKTRACE", "1", 1);
     try {
         Trial(api).run();

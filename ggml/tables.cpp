@@ -9,6 +9,7 @@
 #include "core/threads.h"
 #include "host.h"
 #include "schedule/settings.h"
+#include "usage.h"
 
 namespace tilewise::ggml {
 namespace {
@@ -16,8 +17,6 @@ namespace {
 constexpr const char* kDescription = "tilewise attention";
 constexpr std::array<uint8_t, 16> kGuid{'t',  'i',  'l',  'e',  'w',  'i',  's',  'e',
                                         0x5d, 0x0b, 0x91, 0x3e, 0xc4, 0x27, 0x68, 0xfa};
-
-std::atomic<bool> computed{false};
 
 // No exception may reach the host.
 template <class Result, class Body>
@@ -57,8 +56,10 @@ bool supports_op(Device* /*device*/, const Node* node) {
         if (kind != NodeKind::attention) return kind == NodeKind::no_work;
         const AttentionNode attention(*node);
         const char* obstacle = attention.obstacle();
-        if (obstacle == nullptr && tilewise_attention_check(adviser(), attention.desc()) == TILEWISE_OK)
+        if (obstacle == nullptr && tilewise_attention_check(adviser(), attention.desc()) == TILEWISE_OK) {
+            note_claimed();
             return true;
+        }
         static std::atomic<bool> said{false};
         log(said.exchange(true) ? LogLevel::debug : LogLevel::info,
             text("an attention node is left to ggml: ",
@@ -80,7 +81,7 @@ Status compute_node(Context& context, const Node& node) {
         log(LogLevel::error, text("attention failed: ", tilewise_last_error()));
         return status == TILEWISE_OUT_OF_MEMORY ? Status::out_of_memory : Status::failed;
     }
-    computed.store(true, std::memory_order_relaxed);
+    note_computed();
     return Status::success;
 }
 
@@ -159,7 +160,5 @@ Registry* registry(int api_version) {
     the_registry.api_version = api_version;
     return &the_registry;
 }
-
-bool has_computed() { return computed; }
 
 }  // namespace tilewise::ggml

@@ -10,7 +10,4 @@ constexpr const char* kPluginName = "tilewise";
 // Always the same object, which is how a host knows not to register it twice.
 Registry* registry(int api_version);
 
-// Whether any backend of this process has computed a node.
-bool has_computed();
-
 }  // namespace tilewise::ggml

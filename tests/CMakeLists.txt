@@ -20,7 +20,7 @@ add_executable(tilewise_tests
     support/problem.cpp
     support/random_problem.cpp)
 target_include_directories(tilewise_tests PRIVATE .)
-target_link_libraries(tilewise_tests PRIVATE tilewise_bench GTest::gtest GTest::gmock rapidcheck)
+target_link_libraries(tilewise_tests PRIVATE tilewise_bench GTest::gtest GTest::gmock rapidcheck OpenMP::OpenMP_CXX)
 # Quicker to build. GCC also warns that the wide kernels' vectors have no standard way to be passed.
 target_compile_options(tilewise_tests PRIVATE -O1 -Wno-psabi)
 if(TARGET tilewise_child_process)

@@ -68,7 +68,8 @@ TILEWISE_API tilewise_status tilewise_tensor_set_dense_strides(tilewise_tensor* 
 /* Holds settings and scratch memory. Calls on one context take turns; separate contexts run at once. */
 typedef struct tilewise_context tilewise_context;
 
-/* Starts from the TILEWISE_* environment variables, and fails if one has a wrong value. */
+/* Starts from the TILEWISE_* environment variables, and fails if one has a wrong value. A failure leaves
+ * *context null. */
 TILEWISE_API tilewise_status tilewise_context_create(tilewise_context** context);
 
 /* Null is allowed. */
@@ -105,7 +106,9 @@ TILEWISE_API tilewise_status tilewise_context_set_parallel_for(tilewise_context*
  *     score = cap(scale * q . k) + mask_scales[h] * mask - alibi_slopes[h] * |p - j|
  *
  * and `out` is the sum of `v` weighted by the softmax of the scores. Head h reads KV head
- * h / (heads / kv_heads). A row that sees no key gives zeros. "Float" below means F32, F16 or BF16.
+ * h / (heads / kv_heads). A row that sees no key gives zeros. The log-sum-exp counts the sink, so for
+ * such a row it is the sink, or -inf without one. The outputs must share no byte with each other or with an
+ * input. "Float" below means F32, F16 or BF16.
  */
 typedef struct tilewise_attention_desc {
     size_t struct_size;

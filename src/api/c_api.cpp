@@ -80,6 +80,7 @@ tilewise_status tilewise_tensor_set_dense_strides(tilewise_tensor* tensor) {
 tilewise_status tilewise_context_create(tilewise_context** context) {
     return guarded([&] {
         if (context == nullptr) reject("context: must not be null");
+        *context = nullptr;
         *context = new tilewise_context;
     });
 }

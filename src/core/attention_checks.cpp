@@ -126,8 +126,8 @@ void check_memory(const Attention& op) {
     const auto check = [&](std::string_view name, const Tensor& tensor) {
         if (tensor.data == nullptr && !tensor.empty()) reject(name, ": its data is null");
         if (&tensor == &op.out) return;
-        if (spans_overlap(tensor, op.out)) reject("out: its memory overlaps that of ", name);
-        if (op.lse && &tensor != &*op.lse && spans_overlap(tensor, *op.lse)) {
+        if (may_overlap(tensor, op.out)) reject("out: its memory overlaps that of ", name);
+        if (op.lse && &tensor != &*op.lse && may_overlap(tensor, *op.lse)) {
             reject("lse: its memory overlaps that of ", name);
         }
     };

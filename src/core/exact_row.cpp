@@ -26,8 +26,9 @@ double exact_row(const Attention& op, RowIndex row, double* values) {
         if (mask == -kInfinity) continue;
 
         op.k.read_row(Attention::cache_row(op.k, row.batch, key, kv_head), cell.data());
-        double score = scale * std::inner_product(query.data(), query.data() + op.key_size(), cell.data(),
-                                                  0.0, std::plus<>(), std::multiplies<double>());
+        double score =
+            scale * std::inner_product(query.data(), query.data() + op.key_size(), cell.data(), 0.0,
+                                       std::plus<>(), [](double a, double b) { return a * b; });
         if (op.softcap > 0) score = op.softcap * std::tanh(score / op.softcap);
         score += mask_scale * mask - slope * static_cast<double>(std::abs(op.position(row.token) - key));
 

@@ -37,14 +37,32 @@ int64_t steps_along(const Tensor& tensor, int axis) {
     return tensor.shape[axis] / (axis == kMaxRank - 1 ? info(tensor.format).block_values : 1);
 }
 
-std::pair<uintptr_t, uintptr_t> byte_span(const Tensor& tensor) {
-    auto first = reinterpret_cast<uintptr_t>(tensor.data);
-    uintptr_t end = first + info(tensor.format).block_bytes;
+struct ByteSpan {
+    uintptr_t first;
+    uintptr_t size;
+};
+
+// From the first byte to the last, leaving out the axes whose strides are multiples of `period`, if that is
+// set.
+ByteSpan byte_span(const Tensor& tensor, int64_t period = 0) {
+    ByteSpan span{reinterpret_cast<uintptr_t>(tensor.data),
+                  static_cast<uintptr_t>(info(tensor.format).block_bytes)};
     for (int axis = 0; axis < kMaxRank; ++axis) {
+        if (period > 0 && tensor.stride[axis] % period == 0) continue;
         const int64_t reach = (steps_along(tensor, axis) - 1) * tensor.stride[axis];
-        (reach < 0 ? first : end) += static_cast<uintptr_t>(reach);
+        span.first += std::min<int64_t>(reach, 0);
+        span.size += std::abs(reach);
     }
-    return {first, end};
+    return span;
+}
+
+// Whether they take different parts of each period, as slices of one buffer do.
+bool take_turns(const Tensor& a, const Tensor& b, int64_t period) {
+    if (period == 0) return false;
+    const ByteSpan in_a = byte_span(a, period);
+    const ByteSpan in_b = byte_span(b, period);
+    const uintptr_t gap = (in_b.first % period + period - in_a.first % period) % period;
+    return gap >= in_a.size && gap + in_b.size <= static_cast<uintptr_t>(period);
 }
 
 }  // namespace
@@ -75,11 +93,14 @@ void dense_strides(std::string_view name, Format format, int rank, const int64_t
     std::copy_n(dense.begin(), rank, strides);
 }
 
-bool spans_overlap(const Tensor& a, const Tensor& b) {
+bool may_overlap(const Tensor& a, const Tensor& b) {
     if (a.empty() || b.empty()) return false;
-    const auto [a_first, a_end] = byte_span(a);
-    const auto [b_first, b_end] = byte_span(b);
-    return a_first < b_end && b_first < a_end;
+    const ByteSpan all_a = byte_span(a);
+    const ByteSpan all_b = byte_span(b);
+    if (all_a.first >= all_b.first + all_b.size || all_b.first >= all_a.first + all_a.size) return false;
+    const auto apart = [&](int64_t stride) { return take_turns(a, b, std::abs(stride)); };
+    return std::none_of(a.stride.begin(), a.stride.end(), apart) &&
+           std::none_of(b.stride.begin(), b.stride.end(), apart);
 }
 
 bool may_overlap_itself(const Tensor& tensor) {

@@ -46,10 +46,8 @@ Tensor make_tensor(std::string_view name, void* data, Format format, int rank, c
 // Writes the `rank` strides of a row-major tensor without gaps.
 void dense_strides(std::string_view name, Format format, int rank, const int64_t* shape, int64_t* strides);
 
-// Whether the stretches of memory from each one's first byte to its last meet.
-bool spans_overlap(const Tensor& a, const Tensor& b);
-
-// False only if no two values can share a byte.
+// Both are false only if no two values can share a byte.
+bool may_overlap(const Tensor& a, const Tensor& b);
 bool may_overlap_itself(const Tensor& tensor);
 
 // As "(2, 3, 4)".

@@ -2,6 +2,9 @@
 
 #include <omp.h>
 #include <pthread.h>
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#endif
 
 #include <algorithm>
 #include <atomic>
@@ -11,13 +14,19 @@
 namespace tilewise {
 namespace {
 
-// libgomp waits for ever on threads that a fork did not copy, so such a child works alone.
+// libgomp waits for ever on threads that a fork did not copy, whoever started them. So a child works alone if
+// its parent ever had threads.
 std::atomic<bool> pool_lost_in_fork{false};
+std::atomic<bool> had_threads{true};
 
-void watch_for_forks() {
-    [[maybe_unused]] static const int watching =
-        pthread_atfork(nullptr, nullptr, [] { pool_lost_in_fork = true; });
+void before_fork() {
+#if __has_include(<sys/single_threaded.h>)
+    had_threads = __libc_single_threaded == 0;
+#endif
 }
+
+[[maybe_unused]] const int kWatchingForks =
+    pthread_atfork(before_fork, nullptr, [] { pool_lost_in_fork = pool_lost_in_fork || had_threads; });
 
 }  // namespace
 
@@ -34,7 +43,6 @@ void Threads::run(int tasks, Task task, void* data) const {
         for (int index = 0; index < tasks; ++index) task(data, index);
         return;
     }
-    watch_for_forks();
     // Always the whole team: libgomp ends the threads that a smaller one leaves out.
 #pragma omp parallel for num_threads(count_) schedule(static, 1)
     for (int index = 0; index < tasks; ++index) task(data, index);

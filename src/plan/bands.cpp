@@ -56,6 +56,22 @@ void join(Plan& plan, Band& band, const TokenKeys& token, Overlap counts) {
     }
 }
 
+// Under a scattered mask no two tokens may be worth joining although hundreds are. Comparing with bands that
+// skip nothing makes sure that hiding keys never costs more than showing them.
+bool full_bands_cost_less(std::span<const Band> bands, const DeviceTraits& device, BandLimits limits) {
+    KeyRange reach;
+    int64_t tokens = 0;
+    double cost = 0;
+    for (const Band& band : bands) {
+        reach = reach.hull(band.any_range);
+        tokens += band.tokens;
+        cost += static_cast<double>(band.keys * (band.tokens * limits.rows_per_token + device.key_read_cost));
+    }
+    const int64_t per_key =
+        tokens * limits.rows_per_token + ceil_div(tokens, limits.most_tokens) * device.key_read_cost;
+    return static_cast<double>(reach.size()) * static_cast<double>(per_key) < cost;
+}
+
 }  // namespace
 
 void add_bands(const Attention& op, const MaskMap& map, const DeviceTraits& device, BandLimits limits,
@@ -75,23 +91,30 @@ void add_bands(const Attention& op, const MaskMap& map, const DeviceTraits& devi
         std::sort(order.begin(), order.end(), earlier);
     }
 
-    for (int64_t place = 0; place < op.queries();) {
-        Band band;
-        band.batch = batch;
-        band.mask_head = mask_head;
-        band.first_token = start + place;
-        if (masked) {
-            band.first_mark = static_cast<int64_t>(plan.marks.size());
-            plan.marks.resize(band.first_mark + map.blocks());
+    const size_t first_band = plan.bands.size();
+    const size_t first_mark = plan.marks.size();
+    const auto gather = [&](bool choosy) {
+        plan.bands.resize(first_band);
+        plan.marks.resize(first_mark);
+        for (int64_t place = 0; place < op.queries();) {
+            Band& band = plan.bands.emplace_back();
+            band.batch = batch;
+            band.mask_head = mask_head;
+            band.first_token = start + place;
+            if (masked) {
+                band.first_mark = static_cast<int64_t>(plan.marks.size());
+                plan.marks.resize(band.first_mark + map.blocks());
+            }
+            for (; place < op.queries() && band.tokens < limits.most_tokens; ++place) {
+                const TokenKeys token = keys_of(order[place]);
+                const Overlap counts = overlap(plan, band, token);
+                if (choosy && band.tokens > 0 && !worth_joining(band, counts, device, limits)) break;
+                join(plan, band, token, counts);
+            }
         }
-        for (; place < op.queries() && band.tokens < limits.most_tokens; ++place) {
-            const TokenKeys token = keys_of(order[place]);
-            const Overlap counts = overlap(plan, band, token);
-            if (band.tokens > 0 && !worth_joining(band, counts, device, limits)) break;
-            join(plan, band, token, counts);
-        }
-        plan.bands.push_back(band);
-    }
+    };
+    gather(true);
+    if (full_bands_cost_less(std::span(plan.bands).subspan(first_band), device, limits)) gather(false);
 }
 
 BlockCounts count_blocks(const Attention& op, const Plan& plan) {

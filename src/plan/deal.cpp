@@ -13,19 +13,6 @@ constexpr double kShareTolerance = 0.02;
 constexpr double kLeastPieceOfShare = 1.0 / 24;
 constexpr double kLeastPieceWakeups = 8;
 
-// Moves blocks from the front of `rest` to a new span until that has about `keys`, and at least one.
-Span cut_front(const Plan& plan, const Band& band, Span& rest, double keys) {
-    Span front{rest.tile, rest.first_block, rest.first_block, 0};
-    for (; front.end_block < rest.end_block; ++front.end_block) {
-        const int more = std::popcount(plan.block_keys(band, front.end_block).seen_by_any);
-        if (front.keys > 0 && static_cast<double>(front.keys) + more / 2.0 > keys) break;
-        front.keys += more;
-    }
-    rest.first_block = front.end_block;
-    rest.keys -= front.keys;
-    return front;
-}
-
 class Dealer {
 public:
     Dealer(const DeviceTraits& device, bool allow_splits, Plan& plan)
@@ -111,6 +98,18 @@ private:
 };
 
 }  // namespace
+
+Span cut_front(const Plan& plan, const Band& band, Span& rest, double keys) {
+    Span front{rest.tile, rest.first_block, rest.first_block, 0};
+    for (; front.end_block < rest.end_block; ++front.end_block) {
+        const int more = std::popcount(plan.block_keys(band, front.end_block).seen_by_any);
+        if (front.keys > 0 && static_cast<double>(front.keys) + more / 2.0 > keys) break;
+        front.keys += more;
+    }
+    rest.first_block = front.end_block;
+    rest.keys -= front.keys;
+    return front;
+}
 
 void deal_spans(const DeviceTraits& device, bool allow_splits, Plan& plan) {
     Dealer(device, allow_splits, plan).deal_all();

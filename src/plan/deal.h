@@ -9,4 +9,7 @@ namespace tilewise {
 // results stay small however long the keys are.
 void deal_spans(const DeviceTraits& device, bool allow_splits, Plan& plan);
 
+// Moves blocks from the front of `rest` to a new span until that has about `keys`, and at least one.
+Span cut_front(const Plan& plan, const Band& band, Span& rest, double keys);
+
 }  // namespace tilewise

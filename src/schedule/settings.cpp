@@ -9,6 +9,7 @@
 #include <span>
 
 #include "core/error.h"
+#include "schedule/stats.h"
 
 namespace tilewise {
 namespace {
@@ -76,8 +77,10 @@ std::string writable_path(std::string_view variable, std::string_view value) {
 Settings Settings::from_environment() {
     Settings settings;
     for (size_t index = 0; index < kSettingVariables.size(); ++index) {
-        if (const char* value = std::getenv(kSettingVariables[index]))
-            settings.set(static_cast<Setting>(index), value);
+        const auto setting = static_cast<Setting>(index);
+        // A process has one stats file. Its folder may be gone by now, which must not stop a later context.
+        if (setting == Setting::stats && stats_file_is_chosen()) continue;
+        if (const char* value = std::getenv(kSettingVariables[index])) settings.set(setting, value);
     }
     return settings;
 }

@@ -1,9 +1,11 @@
 #include "schedule/stats.h"
 
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <mutex>
 #include <nlohmann/json.hpp>
@@ -19,30 +21,46 @@ struct Counts {
 };
 Counts counts;
 
+using Json = nlohmann::ordered_json;
+
 struct Destination {
     std::mutex mutex;
     std::string path;
-    std::atomic<pid_t> process = 0;  // a forked child must not overwrite its parent's file
+    bool shared = false;
+    std::atomic<pid_t> process = 0;  // a forked child must not write its parent's counts
 };
-
-nlohmann::ordered_json counts_as_json() {
-    auto ops = nlohmann::ordered_json::object();
-    for (size_t device = 0; device < kDeviceNames.size(); ++device) {
-        for (size_t op = 0; op < kOpNames.size(); ++op) {
-            const int64_t count = counts.ops[device][op];
-            if (count > 0) ops[std::string(kDeviceNames[device])][std::string(kOpNames[op])] = count;
-        }
-    }
-    return {
-        {"version", kStatsVersion},
-        {"ops", ops},
-        {"blocks",
-         {{"hidden", counts.hidden.load()}, {"clear", counts.clear.load()}, {"mixed", counts.mixed.load()}}}};
-}
 
 Destination& destination() {
     static Destination destination;
     return destination;
+}
+
+Json no_stats() {
+    return {{"version", kStatsVersion},
+            {"ops", Json::object()},
+            {"blocks", {{"hidden", 0}, {"clear", 0}, {"mixed", 0}}}};
+}
+
+void add_counts(Json& stats) {
+    const auto add = [](Json& total, int64_t count) {
+        total = (total.is_null() ? 0 : total.get<int64_t>()) + count;
+    };
+    for (size_t device = 0; device < kDeviceNames.size(); ++device) {
+        for (size_t op = 0; op < kOpNames.size(); ++op) {
+            const int64_t count = counts.ops[device][op];
+            if (count > 0)
+                add(stats["ops"][std::string(kDeviceNames[device])][std::string(kOpNames[op])], count);
+        }
+    }
+    add(stats["blocks"]["hidden"], counts.hidden);
+    add(stats["blocks"]["clear"], counts.clear);
+    add(stats["blocks"]["mixed"], counts.mixed);
+}
+
+void write_file(const std::string& path, const Json& stats) {
+    std::ofstream file(path);
+    file << stats.dump(2) << '\n' << std::flush;
+    if (!file) print_message("TILEWISE_STATS: could not write " + path);
 }
 
 void write_stats() noexcept {
@@ -51,12 +69,27 @@ void write_stats() noexcept {
     try {
         const std::lock_guard lock(target.mutex);
         if (target.path.empty()) return;
-        std::ofstream file(target.path);
-        file << counts_as_json().dump(2) << '\n' << std::flush;
-        if (!file) print_message("TILEWISE_STATS: could not write " + target.path);
+        Json stats = no_stats();
+        std::unique_ptr<FILE, int (*)(FILE*)> locked(nullptr, std::fclose);
+        if (target.shared && std::filesystem::is_regular_file(target.path))
+            locked.reset(std::fopen(target.path.c_str(), "r"));
+        if (locked && flock(fileno(locked.get()), LOCK_EX) == 0) {
+            const Json earlier = Json::parse(locked.get(), nullptr, false);
+            if (earlier.is_object()) stats = earlier;
+        }
+        add_counts(stats);
+        write_file(target.path, stats);
     } catch (const std::exception& error) {
         print_message(error.what());
     }
+}
+
+void choose_destination(const std::string& path, bool shared) {
+    Destination& target = destination();
+    const std::lock_guard lock(target.mutex);
+    target.path = path;
+    target.shared = shared;
+    if (target.process.exchange(getpid()) == 0) std::atexit(write_stats);
 }
 
 }  // namespace
@@ -68,11 +101,15 @@ void count_op(Device device, Op op, const BlockCounts& blocks) {
     counts.mixed += blocks.mixed;
 }
 
-void write_stats_at_exit(const std::string& path) {
-    Destination& target = destination();
-    const std::lock_guard lock(target.mutex);
-    target.path = path;
-    if (target.process.exchange(getpid()) == 0) std::atexit(write_stats);
+void write_stats_at_exit(const std::string& path) { choose_destination(path, false); }
+
+void add_to_stats_file_at_exit(const std::string& path) { choose_destination(path, true); }
+
+bool stats_file_is_chosen() { return destination().process != 0; }
+
+void reset_stats_file(const std::string& path) {
+    std::error_code ignored;
+    if (!std::filesystem::is_other(path, ignored)) write_file(path, no_stats());
 }
 
 }  // namespace tilewise

@@ -10,5 +10,10 @@ void count_op(Device device, Op op, const BlockCounts& blocks);
 
 // An empty path writes nothing.
 void write_stats_at_exit(const std::string& path);
+bool stats_file_is_chosen();
+
+// For several processes that share one file: one of them resets it first, and each adds its counts at exit.
+void reset_stats_file(const std::string& path);
+void add_to_stats_file_at_exit(const std::string& path);
 
 }  // namespace tilewise

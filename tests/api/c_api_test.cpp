@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cmath>
 #include <numeric>
 #include <thread>
@@ -109,6 +110,22 @@ TEST(CApi, RefusesABadCallByNameAndWritesNothing) {
     }
 }
 
+TEST(CApi, OutputsMayBeSlicesOfOneBufferButShareNoByte) {
+    Call call;
+    std::vector<float> packed(8 * 33);
+    call.out = dense_tensor(packed.data(), TILEWISE_F32, {1, 2, 4, 33});
+    call.out.shape[3] = 32;
+    call.lse.strides[1] = call.out.strides[2];
+    call.lse.strides[2] = call.out.strides[1];
+    Context context;
+    call.lse.data = &packed[31];
+    EXPECT_EQ(tilewise_attention(context.handle(), &call.desc), TILEWISE_INVALID_ARGUMENT);
+    call.lse.data = &packed[32];
+    context.attention(call.desc);
+    EXPECT_FLOAT_EQ(packed[33], 2047.5F);
+    EXPECT_FLOAT_EQ(packed.back(), std::log(4096.0F));
+}
+
 TEST(CApi, RefusesNullsAndNumbersOutOfRange) {
     Context context;
     for (const tilewise_status status :
@@ -187,10 +204,13 @@ TEST(CApi, ThreadsMayShareAContext) {
     for (const Call& call : calls) EXPECT_TRUE(call.is_right());
 }
 
-TEST(CApi, WorksInAChildForkedAfterTheFirstCall) {
+TEST(CApi, WorksInAChildForkedAfterTheHostUsedOpenMp) {
     Context context;
     context.set_threads(2);
-    context.attention(Call().desc);
+    std::atomic<int> team = 0;
+#pragma omp parallel num_threads(2)
+    ++team;
+    ASSERT_EQ(team, 2);
     const pid_t child = fork();
     if (child == 0) {
         alarm(20);

@@ -42,6 +42,7 @@ def test_turns_auto_into_on_but_respects_off(tilewise, mock):
 def test_gives_llama_bench_its_flag(tilewise, mock, tmp_path):
     bench = shutil.copy(mock(), tmp_path / "llama-bench")
     assert "arguments: [-p] [8] [-fa] [1]\n" in tilewise("run", bench, "-p", "8").stdout
+    assert "arguments: [-fa] [1]\n" in tilewise("run", bench, "-fa", "auto").stdout
     assert "arguments: [-fa] [0,1]\n" in tilewise("run", bench, "-fa", "0,1").stdout
 
 
@@ -120,6 +121,7 @@ def test_a_wrong_setting_stops_it_before_the_program_starts(tilewise, mock, name
 
 
 def test_stats_are_written_even_if_nothing_ran(tilewise, mock, tmp_path):
+    (tmp_path / "stats.json").write_text('{"ops": {"cpu": {"attention": 5}}}')
     tilewise("run", mock(), TILEWISE_STATS=tmp_path / "stats.json")
     assert json.loads((tmp_path / "stats.json").read_text()) == {
         "version": 1,

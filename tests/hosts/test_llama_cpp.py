@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import socket
 import subprocess
 import time
@@ -56,6 +57,21 @@ def test_bench_registers_the_plugin_once_although_it_is_offered_twice(
     done = tilewise("run", programs / "llama-bench", *model, *flags, GGML_BACKEND_PATH=plugin)
     assert json.loads(done.stdout)[0]["backends"].count("tilewise") == 1
     assert attention_count(stats) >= LAYERS
+
+
+def test_processes_of_one_run_share_their_counts_and_their_use(tilewise, programs, model, stats):
+    bench = shlex.join(
+        [str(programs / "llama-bench"), *model, "-fa", "1", "-p", "8", "-n", "0", "--no-warmup"]
+    )
+    done = tilewise("run", "sh", "-c", f"{bench} -r 1; {bench} -r 2; {bench} --list-devices")
+    assert attention_count(stats) == 3 * LAYERS
+    assert "never used" not in done.stderr
+
+
+def test_a_program_that_leaves_flash_attention_on_auto_is_told(tilewise, programs, model):
+    done = tilewise("run", programs / "llama-simple", *model, "-n", 2, "Hello")
+    assert done.returncode == 0
+    assert "left flash attention on auto" in done.stderr
 
 
 def test_perplexity_is_stocks(tilewise, execute, programs, model, stats):

@@ -64,6 +64,13 @@ TEST(Planner, GivesEachSequenceOnlyItsOwnKeys) {
     }
 }
 
+TEST(Planner, AScatteredMaskNeverCostsMoreThanNone) {
+    Problem problem({.queries = 256, .keys = 2048, .heads = 4});
+    const int64_t unmasked = keys_read(plan_for(problem.op, 2));
+    problem.set_mask([](int64_t token, int64_t key) { return key == 0 || key % 2 == token % 2; });
+    EXPECT_LE(keys_read(plan_for(problem.op, 2)), unmasked);
+}
+
 TEST(Planner, MarksBlocks) {
     Problem problem({.queries = 4, .keys = 300});
     problem.op.mask =

@@ -1,6 +1,9 @@
 #include "backends/cpu/cpu_backend.h"
 
+#include <utility>
+
 #include "backends/cpu/finish.h"
+#include "plan/deal.h"
 #include "plan/planner.h"
 
 namespace tilewise::cpu {
@@ -11,6 +14,9 @@ constexpr int64_t kFastMemoryBytes = int64_t{256} * 1024;
 
 // A core does about this many multiply-adds while one 16-bit value arrives from memory.
 constexpr int kKeyReadCost = 6;
+
+// A long span is summed in legs of this many keys, or the rounding errors of one running sum would pass 1e-5.
+constexpr int64_t kLegKeys = 8192;
 
 // Each is a few microseconds of work: what it takes to hand some to another thread.
 constexpr int64_t kLeastWorkerCost = 200'000;
@@ -48,24 +54,40 @@ const Plan& CpuBackend::plan(const Attention& op, const RunOptions& options) {
 void CpuBackend::lay_out_workspace(const Attention& op) {
     int64_t scratch_bytes = 0;
     int64_t whole_rows = 0;
+    int64_t leg_rows = 0;
     for (const Tile& tile : plan_.tiles) {
         Arena measure;
         kernels_.measure_span({op, map_, plan_, plan_.spans[tile.first_span], {}}, measure);
         scratch_bytes = std::max(scratch_bytes, measure.used());
         if (tile.spans == 1) whole_rows = std::max(whole_rows, tile.rows());
+        if (plan_.bands[tile.band].keys > kLegKeys) leg_rows = std::max(leg_rows, tile.rows());
     }
     workers_.resize(plan_.workers());
     span_states_.resize(plan_.spans.size());
     carve(workspace_, [&](Arena& arena) {
         for (size_t index = 0; index < workers_.size(); ++index) {
-            workers_[index] = {
-                plan_.shares[index], arena.take<std::byte>(scratch_bytes), {arena, op, whole_rows}};
+            workers_[index] = {plan_.shares[index],
+                               arena.take<std::byte>(scratch_bytes),
+                               {arena, op, whole_rows},
+                               {arena, op, leg_rows}};
         }
         for (size_t index = 0; index < plan_.spans.size(); ++index) {
             const Tile& tile = plan_.tiles[plan_.spans[index].tile];
             if (tile.spans > 1) span_states_[index] = {arena, op, tile.rows()};
         }
     });
+}
+
+void CpuBackend::run_span(const Attention& op, const Worker& worker, Span rest,
+                          const RowStates& states) const {
+    const Tile& tile = plan_.tiles[rest.tile];
+    for (bool first = true; first || rest.keys > 0; first = false) {
+        const Span leg = rest.keys > kLegKeys ? cut_front(plan_, plan_.bands[tile.band], rest, kLegKeys)
+                                              : std::exchange(rest, {});
+        Arena arena(worker.scratch);
+        kernels_.run_span({op, map_, plan_, leg, first ? states : worker.leg}, arena);
+        if (!first) merge_states(op, tile, states, worker.leg);
+    }
 }
 
 // A worker starts on its own share and then helps with the others'. Who runs a span does not change its bits.
@@ -81,10 +103,8 @@ int64_t CpuBackend::run_spans(const Attention& op, int worker) {
             if (index >= end) break;
             const Tile& tile = plan_.tiles[plan_.spans[index].tile];
             const bool whole = tile.spans == 1;
-            Arena arena(self.scratch);
-            kernels_.run_span(
-                {op, map_, plan_, plan_.spans[index], whole ? self.states : span_states_[index]}, arena);
-            if (whole) redone += finish_rows(op, plan_, tile, {&self.states, 1}, 0, tile.rows());
+            run_span(op, self, plan_.spans[index], whole ? self.whole : span_states_[index]);
+            if (whole) redone += finish_rows(op, plan_, tile, {&self.whole, 1}, 0, tile.rows());
         }
     }
     return redone;

@@ -26,11 +26,13 @@ private:
     struct alignas(kCacheLine) Worker {
         int64_t next_span;  // of its share; others take from it too once they are idle
         std::byte* scratch;
-        RowStates states;  // for the tiles that are not split
+        RowStates whole;  // for the tiles that are not split
+        RowStates leg;    // for the later legs of a long span
     };
 
     void mark_mask(const Attention& op, const RunOptions& options);
     void lay_out_workspace(const Attention& op);
+    void run_span(const Attention& op, const Worker& worker, Span rest, const RowStates& states) const;
     int64_t run_spans(const Attention& op, int worker);
     int64_t merge_splits(const Attention& op, const Threads& threads);
 

@@ -4,6 +4,8 @@
 
 namespace tilewise::cpu {
 
+void merge_states(const Attention& op, const Tile& tile, const RowStates& into, const RowStates& from);
+
 // Merges a tile's states in span order, adds the sinks, and writes its rows [first_row, end_row). The first
 // state is used up. Returns how many rows came out non-finite and were redone in float64.
 int64_t finish_rows(const Attention& op, const Plan& plan, const Tile& tile,

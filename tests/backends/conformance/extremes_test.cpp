@@ -98,6 +98,11 @@ TEST_P(Extremes, Float32StaysAccurateOverALongContext) {
         const Problem problem({.keys = 160'000, .heads = heads, .key_size = 16, .k = Format::f32});
         run(problem.op, 1);
         EXPECT_TRUE(matches_reference(problem.op));
+        // Equal terms all round the same way.
+        fill(problem.op.q, constant(0));
+        fill(problem.op.v, constant(1.1F));
+        run(problem.op, 1);
+        EXPECT_NEAR(problem.out(0), 1.1F, 1e-5);
     }
 }
 
