@@ -25,21 +25,24 @@ double tolerance(const Attention& op) {
 }
 
 Accuracy measure_accuracy(const Attention& op, int64_t most_rows) {
+    const std::vector<RowIndex> rows = op.all_rows();
     // A step that shares no factor with the heads visits them all.
-    int64_t step = std::max<int64_t>(ceil_div(op.rows(), most_rows), 1);
-    while (op.rows() > 0 && std::gcd(step, op.heads()) > 1) ++step;
+    int64_t step = std::max<int64_t>(ceil_div(std::ssize(rows), most_rows), 1);
+    while (!rows.empty() && std::gcd(step, op.heads()) > 1) ++step;
 
     Accuracy accuracy;
     double total_error = 0;
     double total_norm = 0;
+    std::vector<float> found(op.value_size());
     std::vector<double> expected(op.value_size());
-    for (int64_t row = op.rows() - 1; row >= 0; row -= step) {
-        const RowIndex index = op.row_index(row);
+    for (int64_t row = std::ssize(rows) - 1; row >= 0; row -= step) {
+        const RowIndex index = rows[row];
+        op.out.read_row(op.query_row(op.out, index), found.data());
         exact_row(op, index, expected.data());
         double error = 0;
         double norm = 0;
         for (int64_t i = 0; i < op.value_size(); ++i) {
-            error += std::pow(op.out.value(index.batch, index.token, index.head, i) - expected[i], 2);
+            error += std::pow(found[i] - expected[i], 2);
             norm += expected[i] * expected[i];
         }
         accuracy.worst_row = std::max(accuracy.worst_row, relative(error, norm));

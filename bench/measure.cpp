@@ -14,9 +14,9 @@ constexpr int64_t kMostColdQueries = 64;
 
 std::vector<Attention> make_layers(Workload& work) {
     const Attention& op = work.op;
-    const int64_t bytes = op.keys() * op.kv_heads() * (op.k.row_bytes() + op.v.row_bytes());
+    const int64_t bytes = op.most_keys() * op.kv_heads() * (op.k.row_bytes() + op.v.row_bytes());
     const int64_t count =
-        op.queries() > kMostColdQueries ? 1 : std::clamp<int64_t>(kColdBytes / bytes, 1, 128);
+        op.most_queries() > kMostColdQueries ? 1 : std::clamp<int64_t>(kColdBytes / bytes, 1, 128);
     std::vector<Attention> layers(count, op);
     for (Attention& layer : std::span(layers).subspan(1)) {
         layer.k = work.store.copy(op.k);

@@ -49,9 +49,9 @@ Tensor without_data(std::string_view name, Format format, Shape shape) {
 
 void count_visible(Workload& work) {
     const Attention& op = work.op;
-    std::vector<bool> seen(op.keys());
-    for (int64_t token = 0; token < op.queries(); ++token) {
-        for (int64_t key = 0; key < op.keys(); ++key) {
+    std::vector<bool> seen(op.most_keys());
+    for (int64_t token = 0; token < op.most_queries(); ++token) {
+        for (int64_t key = 0; key < op.most_keys(); ++key) {
             if (op.mask && op.mask->value(0, 0, token, key) == -kInfinity) continue;
             seen[key] = true;
             ++work.visible_cells;

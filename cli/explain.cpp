@@ -1,7 +1,7 @@
 #include <cmath>
 #include <iostream>
 
-#include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/cpu_plan.h"
 #include "bench/workload.h"
 #include "commands.h"
 #include "core/error.h"
@@ -29,7 +29,7 @@ char symbol_of(const Attention& op, const Plan& plan, std::span<const Band> band
 }
 
 void draw_map(const Attention& op, const Plan& plan) {
-    const int64_t blocks = ceil_div(op.keys(), kBlockKeys);
+    const int64_t blocks = ceil_div(op.most_keys(), kBlockKeys);
     const auto bands = static_cast<int64_t>(plan.bands.size());
     const int64_t blocks_per_column = ceil_div(blocks, kMostColumns);
     const int64_t bands_per_line = ceil_div(bands, kMostLines);
@@ -112,12 +112,13 @@ void explain_splits(const Plan& plan, const DeviceTraits& device, Techniques tec
 
 int explain(const bench::Case& shape, const RunOptions& options) {
     const bench::Workload work = bench::describe_case(shape);
-    cpu::CpuBackend backend;
-    const Plan& plan = backend.plan(work.op, options);
-    const DeviceTraits device = backend.traits(options.threads.count());
+    const cpu::KernelSet& kernels = cpu::best_kernels();
+    cpu::CpuPlan planned(kernels);
+    planned.make(work.op, options);
+    const Plan& plan = planned.plan();
+    const DeviceTraits device = cpu::cpu_traits(kernels, options.threads.count());
     std::cout << shape.name << ": q " << shape_text(work.op.q) << ", " << info(shape.cache).name << " cache "
-              << shape_text(work.op.k) << ", on the " << backend.name() << " (" << backend.kernels().name
-              << ")\n\n";
+              << shape_text(work.op.k) << ", on the cpu (" << kernels.name << ")\n\n";
     draw_map(work.op, plan);
     explain_tiles(work.op, plan, device, options.techniques);
     explain_splits(plan, device, options.techniques);

@@ -4,20 +4,27 @@ add_library(tilewise_objects OBJECT
     api/c_api.cpp
     api/descriptions.cpp
     backends/cpu/cpu_backend.cpp
+    backends/cpu/cpu_plan.cpp
     backends/cpu/finish.cpp
     backends/cpu/kernel_set.cpp
     backends/cpu/key_walker.cpp
     backends/reference/reference_backend.cpp
+    core/append.cpp
+    core/append_checks.cpp
     core/attention.cpp
     core/attention_checks.cpp
+    core/checks.cpp
     core/codec.cpp
     core/exact_row.cpp
+    core/merge.cpp
+    core/sequences.cpp
     core/tensor.cpp
     core/threads.cpp
     plan/bands.cpp
     plan/deal.cpp
     plan/mask_map.cpp
     plan/planner.cpp
+    schedule/held_plan.cpp
     schedule/scheduler.cpp
     schedule/settings.cpp
     schedule/stats.cpp)

@@ -47,7 +47,10 @@ enum tilewise_type {
     TILEWISE_Q4_1 = 7,
     TILEWISE_Q5_0 = 8,
     TILEWISE_Q5_1 = 9,
-    TILEWISE_IQ4_NL = 10
+    TILEWISE_IQ4_NL = 10,
+    TILEWISE_F8_E4M3 = 11, /* The variant without infinities, e4m3fn. */
+    TILEWISE_I32 = 12,
+    TILEWISE_I64 = 13
 };
 
 /* A view of the caller's memory, which needs no alignment. Inputs are never written. */
@@ -99,11 +102,30 @@ TILEWISE_API tilewise_status tilewise_context_set_parallel_for(tilewise_context*
                                                                tilewise_parallel_for parallel_for,
                                                                void* pool);
 
+/* ---- Ragged and paged batches ---- */
+
+/* Says where each sequence lies in a tensor of shape (rows, slots, heads, size). Without it, sequence b is
+ * all of row b. Every field may be null, and is I32 or I64. */
+typedef struct tilewise_sequences {
+    size_t struct_size;
+    const tilewise_tensor*
+        offsets; /* (batch + 1): the tensor has one row, and b owns [offsets[b], offsets[b + 1]) */
+    const tilewise_tensor* lengths; /* (batch): the slots in use, counting the left padding */
+
+    /* Only for a cache, and not with `offsets`. */
+    const tilewise_tensor* left_padding; /* (batch): the slots to skip */
+    const tilewise_tensor* rows;         /* (batch): b's row of the tensor, or of the page table */
+    /* (table rows, pages): the tensor's rows are pages, and slot t is at (page_table[b][t / slots], t %
+     * slots). Only the entries that hold slots in use are read. */
+    const tilewise_tensor* page_table;
+} tilewise_sequences;
+
 /* ---- Attention ---- */
 
-/* Query i stands at position p = i + keys - queries. For query head h and a key j that it may see,
+/* Query i stands at position p = i + keys - queries, by the lengths of its own sequence. For query head h and
+ * a key j that it may see,
  *
- *     score = cap(scale * q . k) + mask_scales[h] * mask - alibi_slopes[h] * |p - j|
+ *     score = cap(scale * (q . k + qv . v)) + mask_scales[h] * mask - alibi_slopes[h] * |p - j|
  *
  * and `out` is the sum of `v` weighted by the softmax of the scores. Head h reads KV head
  * h / (heads / kv_heads). A row that sees no key gives zeros. The log-sum-exp counts the sink, so for
@@ -113,9 +135,9 @@ TILEWISE_API tilewise_status tilewise_context_set_parallel_for(tilewise_context*
 typedef struct tilewise_attention_desc {
     size_t struct_size;
 
-    const tilewise_tensor* q;   /* (batch, queries, heads, key size), float */
-    const tilewise_tensor* k;   /* (batch, keys, kv_heads, key size), float or quantized */
-    const tilewise_tensor* v;   /* (batch, keys, kv_heads, value size), float or quantized */
+    const tilewise_tensor* q;   /* (batch, queries, heads, key size), float or F8_E4M3 */
+    const tilewise_tensor* k;   /* (batch, keys, kv_heads, key size), any number type */
+    const tilewise_tensor* v;   /* (batch, keys, kv_heads, value size), any number type */
     const tilewise_tensor* out; /* (batch, queries, heads, value size), float */
 
     /* These may be null. The inputs among them broadcast as in NumPy. */
@@ -125,7 +147,7 @@ typedef struct tilewise_attention_desc {
     const tilewise_tensor* alibi_slopes; /* (batch, heads), float */
     const tilewise_tensor* sinks;        /* (batch, heads), float: one more score, whose value is zero */
 
-    float scale;   /* Zero means 1 / sqrt(key size). */
+    float scale;   /* Zero means 1 / sqrt(key size), or with qv 1 / sqrt(key size + value size). */
     float softcap; /* If positive, cap(x) = softcap * tanh(x / softcap). */
 
     /* A key is seen only if the mask and all of these rules allow it. */
@@ -133,15 +155,102 @@ typedef struct tilewise_attention_desc {
     int64_t window_left;  /* If positive, j > p - window_left: a model's window of W tokens is W. */
     int64_t window_right; /* If positive, j < p + window_right. */
     int64_t chunk;        /* If positive, floor(j / chunk) == floor(p / chunk). */
+
+    /* These may be null too. `out` and `lse` hold a query where `q` does; their unused slots are not written.
+     * A mask is indexed within each sequence, and must reach to the longest. */
+    const tilewise_sequences* query_sequences;
+    const tilewise_sequences* key_sequences;
+    const tilewise_tensor* first_positions; /* (batch), I32 or I64: query i stands at this + i instead */
+    const tilewise_tensor* qv;              /* as `out`, float: for latent attention */
+    const tilewise_tensor* q_descales;      /* (batch, kv_heads), float: multiplies the stored values */
+    const tilewise_tensor* k_descales;
+    const tilewise_tensor* v_descales;
+
+    /* If 1, a sequence gets the same bits whatever else is in the batch, and on any number of threads. */
+    int64_t batch_invariant;
 } tilewise_attention_desc;
 
 /* A call that is refused has written nothing. */
 TILEWISE_API tilewise_status tilewise_attention(tilewise_context* context,
                                                 const tilewise_attention_desc* desc);
 
-/* Says whether tilewise_attention would take the description. Looks at no `data` pointer. */
+/* Says whether tilewise_attention would take the description. Of the `data` pointers, looks only at
+ * those of I32 and I64 tensors. */
 TILEWISE_API tilewise_status tilewise_attention_check(tilewise_context* context,
                                                       const tilewise_attention_desc* desc);
+
+/* ---- Planning once for every layer ---- */
+
+/* Belongs to its context, and must be destroyed before it. */
+typedef struct tilewise_plan tilewise_plan;
+
+/* Reads the lengths and the mask, and no other data. With `most_keys` zero, the plan is the one that
+ * tilewise_attention would make, and fits only these lengths. Otherwise it is made for sequences of that many
+ * keys, and fits any that are no longer; it then takes no mask and is not batch-invariant. */
+TILEWISE_API tilewise_status tilewise_plan_create(tilewise_context* context,
+                                                  const tilewise_attention_desc* desc, int64_t most_keys,
+                                                  tilewise_plan** plan);
+
+/* Null is allowed. */
+TILEWISE_API void tilewise_plan_destroy(tilewise_plan* plan);
+
+/* In bytes; zero for null. */
+TILEWISE_API size_t tilewise_plan_workspace_size(const tilewise_plan* plan);
+
+/* Refuses a description that the plan does not fit. A mask must be the planned one, with its contents
+ * unchanged. The workspace needs no alignment or contents, and with it the call allocates nothing. If it is
+ * null, the plan allocates one at its first run. */
+TILEWISE_API tilewise_status tilewise_plan_run(tilewise_plan* plan, const tilewise_attention_desc* desc,
+                                               void* workspace, size_t workspace_size);
+
+/* ---- Cache append ---- */
+
+/* Writes new tokens into a cache, converting or quantizing them. Where two go to one slot, the later one
+ * stays. */
+typedef struct tilewise_append_desc {
+    size_t struct_size;
+
+    const tilewise_tensor* k;       /* (batch, tokens, kv_heads, key size), float or F8_E4M3 */
+    const tilewise_tensor* v;       /* (batch, tokens, kv_heads, value size); may be null, with v_cache */
+    const tilewise_tensor* k_cache; /* (rows, slots, kv_heads, key size), any number type */
+    const tilewise_tensor* v_cache; /* (rows, slots, kv_heads, value size) */
+
+    /* The rest may be null. */
+    const tilewise_sequences* new_sequences; /* in k and v */
+
+    /* Where the tokens go: after each sequence's `lengths`, which are not changed (without them, from slot
+     * 0); */
+    const tilewise_sequences* cache_sequences;
+    /* or else to row * slots + slot, where -1 skips the token. As k's first two axes, I32 or I64. */
+    const tilewise_tensor* slot_mapping;
+
+    const tilewise_tensor* k_descales; /* (batch, kv_heads), float: values are divided by these when stored */
+    const tilewise_tensor* v_descales;
+
+    /* Rotary embedding of k's first 2 * pairs values: (a, b) becomes (a cos - b sin, a sin + b cos). */
+    const tilewise_tensor* rotary_cos; /* (positions, pairs), float */
+    const tilewise_tensor* rotary_sin;
+    /* Broadcasts to k's first two axes, I32 or I64. By default, the token's slot in its sequence. */
+    const tilewise_tensor* rotary_positions;
+    int64_t rotary_interleaved; /* If 1, a pair is (2n, 2n + 1); otherwise (n, n + pairs). */
+} tilewise_append_desc;
+
+/* A call that is refused has written nothing. */
+TILEWISE_API tilewise_status tilewise_append(tilewise_context* context, const tilewise_append_desc* desc);
+
+/* ---- Merging ---- */
+
+/* Combines attention over separate sets of keys. A part whose log-sum-exp is infinite is empty. */
+typedef struct tilewise_merge_desc {
+    size_t struct_size;
+    int64_t parts;
+    const tilewise_tensor* const* partial_outs; /* each (batch, queries, heads, value size), float */
+    const tilewise_tensor* const* partial_lses; /* each (batch, heads, queries), F32 */
+    const tilewise_tensor* out;
+    const tilewise_tensor* lse; /* may be null */
+} tilewise_merge_desc;
+
+TILEWISE_API tilewise_status tilewise_merge(tilewise_context* context, const tilewise_merge_desc* desc);
 
 #ifdef __cplusplus
 }

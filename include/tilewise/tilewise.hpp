@@ -52,10 +52,31 @@ public:
         throw_on_failure(tilewise_attention(handle(), &desc));
     }
 
+    void append(const tilewise_append_desc& desc) { throw_on_failure(tilewise_append(handle(), &desc)); }
+    void merge(const tilewise_merge_desc& desc) { throw_on_failure(tilewise_merge(handle(), &desc)); }
+
     tilewise_context* handle() { return handle_.get(); }
 
 private:
     std::unique_ptr<tilewise_context, void (*)(tilewise_context*)> handle_{nullptr, tilewise_context_destroy};
+};
+
+// Must not outlive its context.
+class AttentionPlan {
+public:
+    AttentionPlan(Context& context, const tilewise_attention_desc& desc, int64_t most_keys = 0) {
+        tilewise_plan* plan = nullptr;
+        throw_on_failure(tilewise_plan_create(context.handle(), &desc, most_keys, &plan));
+        handle_.reset(plan);
+    }
+
+    size_t workspace_size() const { return tilewise_plan_workspace_size(handle_.get()); }
+    void run(const tilewise_attention_desc& desc, void* workspace = nullptr, size_t size = 0) {
+        throw_on_failure(tilewise_plan_run(handle_.get(), &desc, workspace, size));
+    }
+
+private:
+    std::unique_ptr<tilewise_plan, void (*)(tilewise_plan*)> handle_{nullptr, tilewise_plan_destroy};
 };
 
 }  // namespace tilewise

@@ -12,6 +12,11 @@ struct tilewise_context {
     tilewise::Scheduler scheduler{tilewise::Settings::from_environment()};
 };
 
+struct tilewise_plan {
+    tilewise_context* context;
+    tilewise::HeldPlan held;
+};
+
 namespace tilewise {
 namespace {
 
@@ -115,4 +120,37 @@ tilewise_status tilewise_attention(tilewise_context* context, const tilewise_att
 tilewise_status tilewise_attention_check(tilewise_context* context, const tilewise_attention_desc* desc) {
     return with_scheduler(context,
                           [&](Scheduler& scheduler) { scheduler.place(tilewise::read_attention(desc)); });
+}
+
+tilewise_status tilewise_plan_create(tilewise_context* context, const tilewise_attention_desc* desc,
+                                     int64_t most_keys, tilewise_plan** plan) {
+    return with_scheduler(context, [&](Scheduler& scheduler) {
+        if (plan == nullptr) reject("plan: must not be null");
+        *plan = nullptr;
+        *plan = new tilewise_plan{context, scheduler.plan_ahead(tilewise::read_attention(desc), most_keys)};
+    });
+}
+
+void tilewise_plan_destroy(tilewise_plan* plan) { delete plan; }
+
+size_t tilewise_plan_workspace_size(const tilewise_plan* plan) {
+    return plan != nullptr ? plan->held.workspace_bytes() : 0;
+}
+
+tilewise_status tilewise_plan_run(tilewise_plan* plan, const tilewise_attention_desc* desc, void* workspace,
+                                  size_t workspace_size) {
+    if (plan == nullptr) return tilewise::fail(TILEWISE_INVALID_ARGUMENT, "plan: must not be null");
+    return with_scheduler(plan->context, [&](Scheduler& scheduler) {
+        const tilewise::Attention op = tilewise::read_attention(desc);
+        tilewise::check_memory(op);
+        scheduler.run(plan->held, op, static_cast<std::byte*>(workspace), workspace_size);
+    });
+}
+
+tilewise_status tilewise_append(tilewise_context* context, const tilewise_append_desc* desc) {
+    return with_scheduler(context, [&](Scheduler& scheduler) { scheduler.run(tilewise::read_append(desc)); });
+}
+
+tilewise_status tilewise_merge(tilewise_context* context, const tilewise_merge_desc* desc) {
+    return with_scheduler(context, [&](Scheduler& scheduler) { scheduler.run(tilewise::read_merge(desc)); });
 }

@@ -7,7 +7,12 @@ namespace {
 
 // The sizes in the first release, which stay valid when the descriptions grow.
 constexpr size_t kFirstTensorSize = offsetof(tilewise_tensor, strides) + sizeof(tilewise_tensor::strides);
-constexpr size_t kFirstAttentionSize = offsetof(tilewise_attention_desc, chunk) + sizeof(int64_t);
+constexpr size_t kFirstAttentionSize = offsetof(tilewise_attention_desc, batch_invariant) + sizeof(int64_t);
+constexpr size_t kFirstSequencesSize = offsetof(tilewise_sequences, page_table) + sizeof(void*);
+constexpr size_t kFirstAppendSize = offsetof(tilewise_append_desc, rotary_interleaved) + sizeof(int64_t);
+constexpr size_t kFirstMergeSize = offsetof(tilewise_merge_desc, lse) + sizeof(void*);
+
+constexpr int64_t kMostMergedParts = 65'536;
 
 // Anything larger is garbage rather than a later release's.
 constexpr size_t kLargestDescription = 1024;
@@ -43,6 +48,9 @@ Format format_of(std::string_view name, int32_t type) {
         case TILEWISE_Q5_0: return Format::q5_0;
         case TILEWISE_Q5_1: return Format::q5_1;
         case TILEWISE_IQ4_NL: return Format::iq4_nl;
+        case TILEWISE_F8_E4M3: return Format::f8_e4m3;
+        case TILEWISE_I32: return Format::i32;
+        case TILEWISE_I64: return Format::i64;
         default: reject(name, ": type ", type, " is not a tilewise_type");
     }
 }
@@ -58,6 +66,26 @@ std::optional<Tensor> read_optional(std::string_view name, const tilewise_tensor
     return read_tensor(name, given);
 }
 
+// A description's name and those of its fields, spelled out so that reading allocates nothing.
+using SequenceNames = std::array<std::string_view, 6>;
+#define TILEWISE_SEQUENCE_NAMES(name)                                                                  \
+    SequenceNames {                                                                                    \
+        name, name ".offsets", name ".lengths", name ".left_padding", name ".rows", name ".page_table" \
+    }
+
+Sequences read_sequences(const SequenceNames& names, const tilewise_sequences* given) {
+    if (given == nullptr) return {};
+    const tilewise_sequences sequences = read_sized(names[0], given, kFirstSequencesSize);
+    return {read_optional(names[1], sequences.offsets), read_optional(names[2], sequences.lengths),
+            read_optional(names[3], sequences.left_padding), read_optional(names[4], sequences.rows),
+            read_optional(names[5], sequences.page_table)};
+}
+
+bool read_flag(std::string_view name, int64_t value) {
+    if (value != 0 && value != 1) reject(name, ": must be 0 or 1, not ", value);
+    return value == 1;
+}
+
 }  // namespace
 
 void set_dense_strides(tilewise_tensor* tensor) {
@@ -67,20 +95,64 @@ void set_dense_strides(tilewise_tensor* tensor) {
 
 Attention read_attention(const tilewise_attention_desc* desc) {
     const tilewise_attention_desc given = read_sized("desc", desc, kFirstAttentionSize);
-    if (given.causal != 0 && given.causal != 1) reject("causal: must be 0 or 1, not ", given.causal);
-    Attention op{.q = read_tensor("q", given.q),
-                 .k = read_tensor("k", given.k),
-                 .v = read_tensor("v", given.v),
-                 .out = read_tensor("out", given.out),
-                 .lse = read_optional("lse", given.lse),
-                 .mask = read_optional("mask", given.mask),
-                 .mask_scales = read_optional("mask_scales", given.mask_scales),
-                 .alibi_slopes = read_optional("alibi_slopes", given.alibi_slopes),
-                 .sinks = read_optional("sinks", given.sinks),
-                 .scale = given.scale,
-                 .softcap = given.softcap,
-                 .rules = {given.causal == 1, given.window_left, given.window_right, given.chunk}};
+    Attention op{
+        .q = read_tensor("q", given.q),
+        .k = read_tensor("k", given.k),
+        .v = read_tensor("v", given.v),
+        .out = read_tensor("out", given.out),
+        .lse = read_optional("lse", given.lse),
+        .mask = read_optional("mask", given.mask),
+        .mask_scales = read_optional("mask_scales", given.mask_scales),
+        .alibi_slopes = read_optional("alibi_slopes", given.alibi_slopes),
+        .sinks = read_optional("sinks", given.sinks),
+        .scale = given.scale,
+        .softcap = given.softcap,
+        .rules = {read_flag("causal", given.causal), given.window_left, given.window_right, given.chunk},
+        .query_sequences = read_sequences(TILEWISE_SEQUENCE_NAMES("query_sequences"), given.query_sequences),
+        .key_sequences = read_sequences(TILEWISE_SEQUENCE_NAMES("key_sequences"), given.key_sequences),
+        .first_positions = read_optional("first_positions", given.first_positions),
+        .qv = read_optional("qv", given.qv),
+        .q_descales = read_optional("q_descales", given.q_descales),
+        .k_descales = read_optional("k_descales", given.k_descales),
+        .v_descales = read_optional("v_descales", given.v_descales),
+        .batch_invariant = read_flag("batch_invariant", given.batch_invariant)};
     check_description(op);
+    return op;
+}
+
+Append read_append(const tilewise_append_desc* desc) {
+    const tilewise_append_desc given = read_sized("desc", desc, kFirstAppendSize);
+    Append op{
+        .k = read_tensor("k", given.k),
+        .k_cache = read_tensor("k_cache", given.k_cache),
+        .v = read_optional("v", given.v),
+        .v_cache = read_optional("v_cache", given.v_cache),
+        .new_sequences = read_sequences(TILEWISE_SEQUENCE_NAMES("new_sequences"), given.new_sequences),
+        .cache_sequences = read_sequences(TILEWISE_SEQUENCE_NAMES("cache_sequences"), given.cache_sequences),
+        .slot_mapping = read_optional("slot_mapping", given.slot_mapping),
+        .k_descales = read_optional("k_descales", given.k_descales),
+        .v_descales = read_optional("v_descales", given.v_descales),
+        .rotary_cos = read_optional("rotary_cos", given.rotary_cos),
+        .rotary_sin = read_optional("rotary_sin", given.rotary_sin),
+        .rotary_positions = read_optional("rotary_positions", given.rotary_positions),
+        .rotary_interleaved = read_flag("rotary_interleaved", given.rotary_interleaved)};
+    check(op);
+    return op;
+}
+
+Merge read_merge(const tilewise_merge_desc* desc) {
+    const tilewise_merge_desc given = read_sized("desc", desc, kFirstMergeSize);
+    if (given.parts < 0 || given.parts > kMostMergedParts)
+        reject("parts: must be 0 to ", kMostMergedParts, ", not ", given.parts);
+    Merge op{{}, read_tensor("out", given.out), read_optional("lse", given.lse)};
+    for (int64_t part = 0; part < given.parts; ++part) {
+        const auto read_part = [&](std::string_view name, const tilewise_tensor* const* list) {
+            return read_tensor(name, list != nullptr ? list[part] : nullptr);
+        };
+        op.parts.push_back(
+            {read_part("partial_outs", given.partial_outs), read_part("partial_lses", given.partial_lses)});
+    }
+    check(op);
     return op;
 }
 

@@ -3,13 +3,18 @@
 
 #include <tilewise/tilewise.h>
 
+#include "core/append.h"
 #include "core/attention.h"
+#include "core/merge.h"
 
 namespace tilewise {
 
 void set_dense_strides(tilewise_tensor* tensor);
 
-// Checks everything but the data pointers.
+// Leaves check_memory to the caller.
 Attention read_attention(const tilewise_attention_desc* desc);
+
+Append read_append(const tilewise_append_desc* desc);
+Merge read_merge(const tilewise_merge_desc* desc);
 
 }  // namespace tilewise

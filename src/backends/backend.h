@@ -1,11 +1,13 @@
 // What every back end offers the scheduler.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
-#include "core/threads.h"
+#include "core/append.h"
+#include "core/merge.h"
 #include "plan/plan.h"
 
 namespace tilewise {
@@ -24,6 +26,23 @@ struct Report {
     int64_t rows_redone = 0;  // in float64, because they came out non-finite
 };
 
+// A back end's plan for one attention, which can be run many times.
+class BackendPlan {
+public:
+    BackendPlan() = default;
+    BackendPlan(const BackendPlan&) = delete;
+    BackendPlan& operator=(const BackendPlan&) = delete;
+    virtual ~BackendPlan() = default;
+
+    virtual int64_t workspace_bytes() const = 0;
+
+    // For an op that differs from the planned one in its keys' lengths.
+    virtual void refit(const Attention& op) = 0;
+
+    // Allocates nothing. The workspace is aligned to a cache line.
+    virtual Report run(const Attention& op, const Threads& threads, std::byte* workspace) = 0;
+};
+
 // A back end keeps scratch memory between calls, so it serves one call at a time.
 class Backend {
 public:
@@ -39,6 +58,11 @@ public:
 
     // May throw std::bad_alloc, but only before it has written anything.
     virtual Report run(const Attention& op, const RunOptions& options) = 0;
+    virtual std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) const = 0;
+
+    // Core's definitions serve any back end that works in host memory.
+    virtual void append(const Append& op, const Threads& threads) { append_rows(op, threads); }
+    virtual void merge(const Merge& op, const Threads& threads) { merge_rows(op, threads); }
 };
 
 }  // namespace tilewise

@@ -5,14 +5,28 @@
 namespace tilewise {
 
 double Attention::score_scale() const {
-    return scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(key_size()));
+    return scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(key_size() + (qv ? value_size() : 0)));
 }
 
-KeyRange Attention::keys_allowed_by_rules(int64_t token) const {
+int64_t Attention::most_queries() const { return query_sequences.longest(q, batches()); }
+
+int64_t Attention::most_keys() const { return key_sequences.longest(k, batches()); }
+
+std::vector<RowIndex> Attention::all_rows() const {
+    std::vector<RowIndex> rows;
+    for (int64_t batch = 0; batch < batches() && !out.empty(); ++batch) {
+        for (int64_t token = 0; token < queries(batch); ++token) {
+            for (int64_t head = 0; head < heads(); ++head) rows.push_back({batch, token, head});
+        }
+    }
+    return rows;
+}
+
+KeyRange Attention::keys_allowed_by_rules(int64_t batch, int64_t token) const {
     // A longer rule hides no more than this one, and could overflow.
     const auto bounded = [](int64_t length) { return std::min(length, 4 * kMaxLength); };
-    const int64_t at = position(token);
-    KeyRange range{0, keys()};
+    const int64_t at = position(batch, token);
+    KeyRange range{0, keys(batch)};
     if (rules.causal) range.end = std::min(range.end, at + 1);
     if (rules.window_left > 0) range.first = std::max(range.first, at + 1 - bounded(rules.window_left));
     if (rules.window_right > 0) range.end = std::min(range.end, at + bounded(rules.window_right));
@@ -25,8 +39,8 @@ KeyRange Attention::keys_allowed_by_rules(int64_t token) const {
 }
 
 void Attention::write_row(RowIndex row, const float* values, float log_sum_exp) const {
-    encode_row(out.format, values, value_size(), out.row(row.batch, row.token, row.head), out.stride[3]);
-    if (lse) write_unaligned(lse->row(0, row.batch, row.head) + row.token * lse->stride[3], log_sum_exp);
+    encode_row(out.format, values, value_size(), query_row(out, row), out.stride[3]);
+    if (lse) write_unaligned(lse_value(row), log_sum_exp);
 }
 
 }  // namespace tilewise

@@ -3,12 +3,11 @@
 
 #include <algorithm>
 #include <optional>
+#include <vector>
 
-#include "core/tensor.h"
+#include "core/sequences.h"
 
 namespace tilewise {
-
-constexpr int64_t kMaxHeadSize = 4096;
 
 // The keys [first, end).
 struct KeyRange {
@@ -30,6 +29,8 @@ struct Rules {
     int64_t window_left = 0;
     int64_t window_right = 0;
     int64_t chunk = 0;
+
+    bool operator==(const Rules&) const = default;
 };
 
 // One row of the output.
@@ -45,44 +46,63 @@ struct Attention {
     float scale = 0;
     float softcap = 0;
     Rules rules;
+    Sequences query_sequences, key_sequences;
+    std::optional<Tensor> first_positions, qv, q_descales, k_descales, v_descales;
+    bool batch_invariant = false;
 
-    int64_t batches() const { return q.shape[0]; }
-    int64_t queries() const { return q.shape[1]; }
+    // Set only while planning ahead: every sequence is taken to have this many keys.
+    int64_t assumed_keys = 0;
+
+    int64_t batches() const { return query_sequences.count(q); }
     int64_t heads() const { return q.shape[2]; }
-    int64_t keys() const { return k.shape[1]; }
     int64_t kv_heads() const { return k.shape[2]; }
     int64_t group_size() const { return heads() / kv_heads(); }
     int64_t key_size() const { return k.shape[3]; }
     int64_t value_size() const { return v.shape[3]; }
     double score_scale() const;
 
-    int64_t rows() const { return out.empty() ? 0 : batches() * queries() * heads(); }
-    RowIndex row_index(int64_t row) const {
-        return {row / heads() / queries(), row / heads() % queries(), row % heads()};
+    int64_t queries(int64_t batch) const { return query_sequences.length(q, batch); }
+    int64_t keys(int64_t batch) const {
+        return assumed_keys > 0 ? assumed_keys : key_sequences.length(k, batch);
+    }
+    int64_t most_queries() const;
+    int64_t most_keys() const;
+
+    int64_t position(int64_t batch, int64_t token) const {
+        return token + (first_positions ? first_positions->index(0, batch) : keys(batch) - queries(batch));
+    }
+    KeyRange keys_allowed_by_rules(int64_t batch, int64_t token) const;
+
+    // A row of q, qv or out.
+    std::byte* query_row(const Tensor& tensor, RowIndex row) const {
+        const Slot slot = query_sequences.locate(q, row.batch, row.token);
+        return tensor.row(slot.row, slot.column, row.head);
+    }
+    std::byte* lse_value(RowIndex row) const {
+        const Slot slot = query_sequences.locate(q, row.batch, row.token);
+        return lse->row(0, slot.row, row.head) + slot.column * lse->stride[3];
     }
 
-    int64_t position(int64_t token) const { return token + keys() - queries(); }
-    KeyRange keys_allowed_by_rules(int64_t token) const;
-
-    // Where a key lies in `cache`, which is k or v. Back ends find keys only through this, and never assume
-    // that two keys are neighbours, so another kind of cache changes nothing else.
-    static const std::byte* cache_row(const Tensor& cache, int64_t batch, int64_t key, int64_t kv_head) {
-        return cache.row(batch, key, kv_head);
+    float mask_scale(RowIndex row) const { return value_or(mask_scales, row.batch, row.head, 1); }
+    float alibi_slope(RowIndex row) const { return value_or(alibi_slopes, row.batch, row.head, 0); }
+    float sink(RowIndex row) const { return value_or(sinks, row.batch, row.head, -kInfinity); }
+    float value_descale(RowIndex row) const { return descale(v_descales, row); }
+    double product_descale(RowIndex row) const {
+        return double{descale(q_descales, row)} * descale(k_descales, row);
     }
 
-    float mask_scale(RowIndex row) const { return per_head(mask_scales, row, 1); }
-    float alibi_slope(RowIndex row) const { return per_head(alibi_slopes, row, 0); }
-    float sink(RowIndex row) const { return per_head(sinks, row, -kInfinity); }
-
+    // Every row that the op computes, in order.
+    std::vector<RowIndex> all_rows() const;
     void write_row(RowIndex row, const float* values, float log_sum_exp) const;
 
 private:
-    static float per_head(const std::optional<Tensor>& tensor, RowIndex row, float absent) {
-        return tensor ? tensor->value(0, 0, row.batch, row.head) : absent;
+    float descale(const std::optional<Tensor>& descales, RowIndex row) const {
+        return descales ? descales->value(0, 0, row.batch, row.head / group_size()) : 1;
     }
 };
 
-// Both throw InvalidArgument. The first looks at everything but the data pointers, the second at those.
+// Both throw InvalidArgument. The first reads the indices and no other data; the second looks at the other
+// pointers.
 void check_description(const Attention& op);
 void check_memory(const Attention& op);
 

@@ -49,8 +49,11 @@ void encode_block(const FormatInfo& format, const float* values, std::byte* bloc
     const auto [lowest, highest] = std::minmax_element(values, values + kQuantBlock);
     const float scale = block_scale(format, *lowest, *highest);
     const float minimum = format.has_minimum ? *lowest : 0.0F;
+    const bool has_nan =
+        std::any_of(values, values + kQuantBlock, [](float value) { return std::isnan(value); });
     std::fill_n(block, format.block_bytes, std::byte{0});
-    write_unaligned(block, float_to_f16(scale));
+    write_unaligned(block, float_to_f16(has_nan ? NAN : scale));
+    if (has_nan || !std::isfinite(scale)) return;
     if (format.has_minimum) write_unaligned(block + 2, float_to_f16(minimum));
 
     std::byte* codes = block + format.codes_offset();
@@ -69,6 +72,9 @@ void encode_value(Format format, float value, std::byte* target) {
     switch (format) {
         case Format::f16: return write_unaligned(target, float_to_f16(value));
         case Format::bf16: return write_unaligned(target, float_to_bf16(value));
+        case Format::f8_e4m3: return write_unaligned(target, float_to_f8(value));
+        case Format::i32: return write_unaligned(target, static_cast<int32_t>(value));
+        case Format::i64: return write_unaligned(target, static_cast<int64_t>(value));
         case Format::boolean: return write_unaligned(target, static_cast<uint8_t>(value != -kInfinity));
         default: return write_unaligned(target, value);
     }
@@ -89,6 +95,9 @@ void decode_row(Format format, const std::byte* source, int64_t stride, int64_t 
 void encode_row(Format format, const float* values, int64_t count, std::byte* target, int64_t stride) {
     if (format == Format::f32 && stride == sizeof(float)) {
         std::memcpy(target, values, static_cast<size_t>(count) * sizeof(float));
+    } else if (format == Format::bf16 && stride == 2) {
+        // With the format and stride fixed, the compiler vectorizes the loop.
+        for (int64_t i = 0; i < count; ++i) encode_value(Format::bf16, values[i], target + 2 * i);
     } else if (!info(format).quantized()) {
         for (int64_t i = 0; i < count; ++i) encode_value(format, values[i], target + i * stride);
     } else {

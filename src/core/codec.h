@@ -12,6 +12,7 @@ inline float decode_value(Format format, const std::byte* source) {
     switch (format) {
         case Format::f16: return f16_to_float(read_unaligned<uint16_t>(source));
         case Format::bf16: return bf16_to_float(read_unaligned<uint16_t>(source));
+        case Format::f8_e4m3: return f8_to_float(read_unaligned<uint8_t>(source));
         case Format::boolean: return *source == std::byte{0} ? -kInfinity : 0.0F;
         default: return read_unaligned<float>(source);
     }

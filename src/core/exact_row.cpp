@@ -7,8 +7,14 @@ namespace tilewise {
 
 double exact_row(const Attention& op, RowIndex row, double* values) {
     std::array<float, kMaxHeadSize> query;
+    std::array<float, kMaxHeadSize> latent_query;
     std::array<float, kMaxHeadSize> cell;
-    op.q.read_row(op.q.row(row.batch, row.token, row.head), query.data());
+    op.q.read_row(op.query_row(op.q, row), query.data());
+    if (op.qv) op.qv->read_row(op.query_row(*op.qv, row), latent_query.data());
+    const auto dot = [&](const std::array<float, kMaxHeadSize>& with, int64_t size) {
+        return std::inner_product(with.data(), with.data() + size, cell.data(), 0.0, std::plus<>(),
+                                  [](double a, double b) { return a * b; });
+    };
     const int64_t kv_head = row.head / op.group_size();
     const double scale = op.score_scale();
     const double mask_scale = op.mask_scale(row);
@@ -20,28 +26,29 @@ double exact_row(const Attention& op, RowIndex row, double* values) {
     double total = std::exp(sink - top);
     std::fill_n(values, op.value_size(), 0.0);
 
-    const KeyRange range = op.keys_allowed_by_rules(row.token);
+    const KeyRange range = op.keys_allowed_by_rules(row.batch, row.token);
     for (int64_t key = range.first; key < range.end; ++key) {
         const float mask = op.mask ? op.mask->value(row.batch, row.head, row.token, key) : 0.0F;
         if (mask == -kInfinity) continue;
 
-        op.k.read_row(Attention::cache_row(op.k, row.batch, key, kv_head), cell.data());
-        double score =
-            scale * std::inner_product(query.data(), query.data() + op.key_size(), cell.data(), 0.0,
-                                       std::plus<>(), [](double a, double b) { return a * b; });
+        const Slot slot = op.key_sequences.locate(op.k, row.batch, key);
+        op.k.read_row(op.k.row(slot.row, slot.column, kv_head), cell.data());
+        double score = scale * op.product_descale(row) * dot(query, op.key_size());
+        op.v.read_row(op.v.row(slot.row, slot.column, kv_head), cell.data());
+        if (op.qv) score += scale * op.value_descale(row) * dot(latent_query, op.value_size());
         if (op.softcap > 0) score = op.softcap * std::tanh(score / op.softcap);
-        score += mask_scale * mask - slope * static_cast<double>(std::abs(op.position(row.token) - key));
+        score += mask_scale * mask -
+                 slope * static_cast<double>(std::abs(op.position(row.batch, row.token) - key));
 
         const double decay = score > top ? std::exp(top - score) : 1.0;
         top = std::max(top, score);
         const double weight = std::exp(score - top);
         total = total * decay + weight;
         if (std::isnan(total)) break;
-        op.v.read_row(Attention::cache_row(op.v, row.batch, key, kv_head), cell.data());
         for (int64_t i = 0; i < op.value_size(); ++i) values[i] = values[i] * decay + weight * cell[i];
     }
     if (total == 0) return -kInfinity;
-    for (int64_t i = 0; i < op.value_size(); ++i) values[i] /= total;
+    for (int64_t i = 0; i < op.value_size(); ++i) values[i] *= op.value_descale(row) / total;
     return top + std::log(total);
 }
 

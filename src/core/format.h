@@ -10,7 +10,8 @@
 
 namespace tilewise {
 
-enum class Format { f32, f16, bf16, boolean, q8_0, q4_0, q4_1, q5_0, q5_1, iq4_nl };
+// The indices come last.
+enum class Format { f32, f16, bf16, boolean, q8_0, q4_0, q4_1, q5_0, q5_1, iq4_nl, f8_e4m3, i32, i64 };
 
 constexpr int kQuantBlock = 32;
 
@@ -46,17 +47,22 @@ inline constexpr std::array kFormats{
     FormatInfo{"q5_0", kQuantBlock, 22, 5, 16},
     FormatInfo{"q5_1", kQuantBlock, 24, 5, 0, true},
     FormatInfo{"iq4_nl", kQuantBlock, 18, 4, 0, false, kIq4Levels.data()},
+    FormatInfo{"f8_e4m3", 1, 1},
+    FormatInfo{"i32", 1, 4},
+    FormatInfo{"i64", 1, 8},
 };
 
-inline constexpr std::array kCacheFormats{Format::f32,  Format::f16,  Format::bf16,
-                                          Format::q8_0, Format::q4_0, Format::q4_1,
-                                          Format::q5_0, Format::q5_1, Format::iq4_nl};
+inline constexpr std::array kCacheFormats{Format::f32,    Format::f16,    Format::bf16, Format::q8_0,
+                                          Format::q4_0,   Format::q4_1,   Format::q5_0, Format::q5_1,
+                                          Format::iq4_nl, Format::f8_e4m3};
 
 constexpr const FormatInfo& info(Format format) { return kFormats[static_cast<size_t>(format)]; }
 
 constexpr bool is_float(Format format) {
     return format == Format::f32 || format == Format::f16 || format == Format::bf16;
 }
+
+constexpr bool is_index(Format format) { return format == Format::i32 || format == Format::i64; }
 
 constexpr int64_t packed_bytes(Format format, int64_t values) {
     return values / info(format).block_values * info(format).block_bytes;

@@ -1,6 +1,7 @@
-// Scalar conversions of the 16-bit floats. Both round to nearest, ties to even.
+// Scalar conversions of the narrow floats. All round to nearest, ties to even.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 
@@ -36,6 +37,26 @@ inline uint16_t float_to_bf16(float value) {
     const auto bits = std::bit_cast<uint32_t>(value);
     if ((bits & 0x7fffffffU) > 0x7f800000U) return static_cast<uint16_t>((bits >> 16) | 0x40U);
     return static_cast<uint16_t>((bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16);
+}
+
+// Its bits, moved into a half's place, are that half times 256, subnormals too.
+inline float f8_to_float(uint8_t code) {
+    const auto half = static_cast<uint16_t>((code & 0x80U) << 8 | (code & 0x7fU) << 7);
+    return 256 * f16_to_float((code & 0x7fU) == 0x7fU ? half | 0x7c00U : half);
+}
+
+// Saturates at 448, since the format has no infinity.
+inline uint8_t float_to_f8(float value) {
+    const auto bits = std::bit_cast<uint32_t>(value);
+    const uint32_t sign = (bits >> 24) & 0x80U;
+    if ((bits & 0x7fffffffU) > 0x7f800000U) return static_cast<uint8_t>(sign | 0x7fU);
+    const uint32_t magnitude = std::min(bits & 0x7fffffffU, std::bit_cast<uint32_t>(448.0F));
+    if (magnitude < std::bit_cast<uint32_t>(0x1p-6F)) {
+        const auto rounded = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0x1p14F);
+        return static_cast<uint8_t>(sign | (rounded - std::bit_cast<uint32_t>(0x1p14F)));
+    }
+    const uint32_t rounded = magnitude + 0x7ffffU + ((magnitude >> 20) & 1U);
+    return static_cast<uint8_t>(sign | ((rounded - ((127U - 7U) << 23)) >> 20));
 }
 
 }  // namespace tilewise

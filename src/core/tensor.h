@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -28,6 +29,11 @@ struct Tensor {
     float value(int64_t i, int64_t j, int64_t k, int64_t l) const {
         return decode_value(format, row(i, j, k) + l * stride[3]);
     }
+    // Of an i32 or i64 tensor of rank two or less.
+    int64_t index(int64_t k, int64_t l) const {
+        const std::byte* source = data + (k * stride[2] + l * stride[3]);
+        return format == Format::i32 ? read_unaligned<int32_t>(source) : read_unaligned<int64_t>(source);
+    }
     void read_row(const std::byte* source, float* values) const {
         decode_row(format, source, stride[3], shape[3], values);
     }
@@ -38,6 +44,10 @@ struct Tensor {
         return stride[3] == info(format).block_bytes || shape[3] <= info(format).block_values;
     }
 };
+
+inline float value_or(const std::optional<Tensor>& tensor, int64_t batch, int64_t head, float absent) {
+    return tensor ? tensor->value(0, 0, batch, head) : absent;
+}
 
 // Checks the numbers, naming the tensor in any error. `shape` and `strides` have `rank` entries.
 Tensor make_tensor(std::string_view name, void* data, Format format, int rank, const int64_t* shape,

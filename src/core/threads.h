@@ -23,7 +23,7 @@ public:
         pool_ = pool;
     }
 
-    // Calls body(i) for each i in [0, tasks), where tasks <= count(). The body must not throw.
+    // Calls body(i) for each i in [0, tasks). The body must not throw.
     template <class Body>
     void parallel_for(int tasks, Body body) const {
         run(

@@ -78,7 +78,7 @@ void add_bands(const Attention& op, const MaskMap& map, const DeviceTraits& devi
                int64_t batch, int64_t mask_head, Plan& plan) {
     const auto keys_of = [&](int32_t token) { return map.token_keys(op, {batch, token, mask_head}); };
     const auto start = static_cast<int64_t>(plan.tokens.size());
-    plan.tokens.resize(start + op.queries());
+    plan.tokens.resize(start + op.queries(batch));
     const auto order = std::span(plan.tokens).subspan(start);
     std::iota(order.begin(), order.end(), 0);
 
@@ -96,7 +96,7 @@ void add_bands(const Attention& op, const MaskMap& map, const DeviceTraits& devi
     const auto gather = [&](bool choosy) {
         plan.bands.resize(first_band);
         plan.marks.resize(first_mark);
-        for (int64_t place = 0; place < op.queries();) {
+        for (int64_t place = 0; place < op.queries(batch);) {
             Band& band = plan.bands.emplace_back();
             band.batch = batch;
             band.mask_head = mask_head;
@@ -105,7 +105,7 @@ void add_bands(const Attention& op, const MaskMap& map, const DeviceTraits& devi
                 band.first_mark = static_cast<int64_t>(plan.marks.size());
                 plan.marks.resize(band.first_mark + map.blocks());
             }
-            for (; place < op.queries() && band.tokens < limits.most_tokens; ++place) {
+            for (; place < op.queries(batch) && band.tokens < limits.most_tokens; ++place) {
                 const TokenKeys token = keys_of(order[place]);
                 const Overlap counts = overlap(plan, band, token);
                 if (choosy && band.tokens > 0 && !worth_joining(band, counts, device, limits)) break;
@@ -117,16 +117,26 @@ void add_bands(const Attention& op, const MaskMap& map, const DeviceTraits& devi
     if (full_bands_cost_less(std::span(plan.bands).subspan(first_band), device, limits)) gather(false);
 }
 
+void remeasure_band(const Attention& op, Plan& plan, Band& band) {
+    const std::span<const int32_t> tokens = plan.tokens_of(band);
+    band = {.batch = band.batch, .first_token = band.first_token, .any_range = {}, .all_range = {}};
+    for (const int32_t token : tokens) {
+        const TokenKeys keys{op.keys_allowed_by_rules(band.batch, token)};
+        join(plan, band, keys, overlap(plan, band, keys));
+    }
+}
+
 BlockCounts count_blocks(const Attention& op, const Plan& plan) {
     BlockCounts counts;
+    int64_t total = 0;
     for (const Band& band : plan.bands) {
+        total += ceil_div(op.keys(band.batch), kBlockKeys);
         for (int64_t block = first_block(band.any_range); block < end_block(band.any_range); ++block) {
             const Mark mark = plan.mark(op, band, block);
             counts.clear += mark == Mark::clear ? 1 : 0;
             counts.mixed += mark == Mark::mixed ? 1 : 0;
         }
     }
-    const int64_t total = static_cast<int64_t>(plan.bands.size()) * ceil_div(op.keys(), kBlockKeys);
     counts.hidden = total - counts.clear - counts.mixed;
     return counts;
 }

@@ -14,6 +14,9 @@ struct BandLimits {
 void add_bands(const Attention& op, const MaskMap& map, const DeviceTraits& device, BandLimits limits,
                int64_t batch, int64_t mask_head, Plan& plan);
 
+// Keeps the tokens of a band without a mask, and finds their keys anew.
+void remeasure_band(const Attention& op, Plan& plan, Band& band);
+
 // Counts the marks of all the plan's bands.
 BlockCounts count_blocks(const Attention& op, const Plan& plan);
 

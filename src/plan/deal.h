@@ -5,9 +5,18 @@
 
 namespace tilewise {
 
+enum class Splits {
+    free,
+    fixed,  // by each tile's own keys alone, so that its bits depend on nothing else
+    none,
+};
+
 // Fills the plan's spans and shares. There are at most a few splits for each worker, so the partial
 // results stay small however long the keys are.
-void deal_spans(const DeviceTraits& device, bool allow_splits, Plan& plan);
+void deal_spans(const DeviceTraits& device, Splits splits, Plan& plan);
+
+// Spreads a tile's spans evenly over its band's keys.
+void recut_spans(const Tile& tile, Plan& plan);
 
 // Moves blocks from the front of `rest` to a new span until that has about `keys`, and at least one.
 Span cut_front(const Plan& plan, const Band& band, Span& rest, double keys);

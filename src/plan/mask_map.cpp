@@ -4,11 +4,12 @@ namespace tilewise {
 
 void MaskMap::reset(const Attention& op) {
     shape_ = {};
-    keys_ = op.keys();
+    keys_ = op.mask ? op.most_keys() : 0;
     blocks_ = ceil_div(keys_, kBlockKeys);
     if (!op.mask || op.out.empty() || keys_ == 0) return;
 
     mask_ = *op.mask;
+    mask_.shape[2] = std::min(mask_.shape[2], op.most_queries());
     for (int axis = 0; axis < 3; ++axis) shape_[axis] = mask_.stride[axis] == 0 ? 1 : mask_.shape[axis];
     int64_t words = 0;
     if (__builtin_mul_overflow(rows(), blocks_, &words)) throw std::bad_alloc();
@@ -32,7 +33,7 @@ MaskMap::Row MaskMap::row(int64_t index) const {
 }
 
 TokenKeys MaskMap::token_keys(const Attention& op, RowIndex row) const {
-    const KeyRange allowed = op.keys_allowed_by_rules(row.token);
+    const KeyRange allowed = op.keys_allowed_by_rules(row.batch, row.token);
     if (rows() == 0) return {allowed};
     const auto along = [&](int axis, int64_t index) { return shape_[axis] == 1 ? 0 : index; };
     const int64_t index =

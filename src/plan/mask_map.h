@@ -46,6 +46,7 @@ public:
     void mark_everything_mixed();
 
     int64_t rows() const { return shape_[0] * shape_[1] * shape_[2]; }
+    int64_t keys() const { return keys_; }
     int64_t blocks() const { return blocks_; }
     bool differs_by_head() const { return shape_[1] > 1; }
     int64_t bytes() const { return memory_.capacity(); }

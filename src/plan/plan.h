@@ -124,8 +124,8 @@ struct Plan {
     Mark mark(const Attention& op, const Band& band, int64_t block) const {
         const BlockKeys keys = block_keys(band, block);
         if (keys.seen_by_any == 0) return Mark::hidden;
-        return keys.seen_by_all == range_bits({0, op.keys()}, block) && !keys.biased ? Mark::clear
-                                                                                     : Mark::mixed;
+        return keys.seen_by_all == range_bits({0, op.keys(band.batch)}, block) && !keys.biased ? Mark::clear
+                                                                                               : Mark::mixed;
     }
 
     // Calls visit(row in the tile, its token's place in the band, the output row) in the tile's order.

@@ -15,8 +15,10 @@ constexpr int64_t kMostStrips = 16;
 // With this many pieces of work for each worker, the shares can be made even.
 constexpr int64_t kPiecesPerWorker = 8;
 
+int64_t values_per_cell(const Attention& op) { return op.key_size() + op.value_size() * (op.qv ? 2 : 1); }
+
 int64_t state_bytes_per_row(const Attention& op) {
-    return (op.key_size() + op.value_size()) * static_cast<int64_t>(sizeof(float));
+    return values_per_cell(op) * static_cast<int64_t>(sizeof(float));
 }
 
 bool heads_side_by_side(const Tensor& cache) {
@@ -99,8 +101,7 @@ private:
         const int64_t cells = low ? band.keys * band.tokens : band.cells;
         const int64_t pairs =
             (cells + kRowSetupKeys * band.tokens) * tile.members + band.keys * device_.key_read_cost;
-        tile.cost = static_cast<double>(pairs) *
-                    static_cast<double>(tile.kv_heads * (op_.key_size() + op_.value_size()));
+        tile.cost = static_cast<double>(pairs) * static_cast<double>(tile.kv_heads * values_per_cell(op_));
         plan_.tiles.push_back(tile);
     }
 
@@ -129,7 +130,14 @@ void make_plan(const Attention& op, const MaskMap& map, const DeviceTraits& devi
     plan.spans.clear();
     plan.shares.clear();
     if (!op.out.empty()) Tiler(op, map, device, techniques, plan).add_tiles();
-    deal_spans(device, techniques.splits, plan);
+    const Splits free_or_fixed = op.batch_invariant ? Splits::fixed : Splits::free;
+    deal_spans(device, techniques.splits ? free_or_fixed : Splits::none, plan);
+    plan.blocks = count_blocks(op, plan);
+}
+
+void refit_plan(const Attention& op, Plan& plan) {
+    for (Band& band : plan.bands) remeasure_band(op, plan, band);
+    for (const Tile& tile : plan.tiles) recut_spans(tile, plan);
     plan.blocks = count_blocks(op, plan);
 }
 

@@ -8,6 +8,10 @@ namespace tilewise {
 void make_plan(const Attention& op, const MaskMap& map, const DeviceTraits& device, Techniques techniques,
                Plan& plan);
 
+// Fits a plan without a mask to other lengths of the keys. Tiles, and how many spans each has, stay as they
+// are, so this allocates nothing and the workspace still fits.
+void refit_plan(const Attention& op, Plan& plan);
+
 // The most rows that a tall tile gets.
 int64_t tall_tile_rows(const Attention& op, const DeviceTraits& device);
 

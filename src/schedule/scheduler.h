@@ -4,8 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "backends/backend.h"
-#include "schedule/settings.h"
+#include "schedule/held_plan.h"
 
 namespace tilewise {
 
@@ -28,11 +27,20 @@ public:
     Threads& threads() { return options_.threads; }
 
     // The first allowed device that takes a checked op. Throws Unsupported with every device's reason.
-    const Placement& place(const Attention& op) const;
+    const Placement& place(const Attention& op) const { return place(Op::attention, &op); }
 
     void run(const Attention& op);
+    void run(const Append& op);
+    void run(const Merge& op);
+
+    HeldPlan plan_ahead(const Attention& op, int64_t most_keys) const;
+    void run(HeldPlan& plan, const Attention& op, std::byte* workspace, size_t workspace_size);
 
 private:
+    // `attention` is null for the ops that every back end takes.
+    const Placement& place(Op op, const Attention* attention) const;
+    void record(Device device, const Attention& op, const Report& report) const;
+
     Settings settings_;
     std::vector<Placement> backends_;
     RunOptions options_;

@@ -37,8 +37,8 @@ struct Call {
     tilewise_tensor out = dense_tensor(result.data(), TILEWISE_F32, {1, 2, 4, 32});
     tilewise_tensor lse = dense_tensor(sums.data(), TILEWISE_F32, {1, 4, 2});
     tilewise_tensor extra = dense_tensor(zeros.data(), TILEWISE_F32, {3});
-    tilewise_attention_desc desc{sizeof desc, &q,      &k, &v, &out, &lse, nullptr, nullptr,
-                                 nullptr,     nullptr, 0,  0,  0,    0,    0,       0};
+    tilewise_attention_desc desc{
+        .struct_size = sizeof desc, .q = &q, .k = &k, .v = &v, .out = &out, .lse = &lse};
 
     bool is_right() const {
         return std::all_of(result.begin(), result.end(), [](float x) { return x == 2047.5F; });

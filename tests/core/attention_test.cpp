@@ -27,7 +27,7 @@ TEST(Rules, GiveExactlyTheKeysOfTheirDefinition) {
             problem.op.rules = rules;
             for (int64_t cell = 0; cell < queries * 9; ++cell) {
                 const auto [token, key] = std::pair{cell / 9, cell % 9};
-                const KeyRange range = problem.op.keys_allowed_by_rules(token);
+                const KeyRange range = problem.op.keys_allowed_by_rules(0, token);
                 ASSERT_EQ(key >= range.first && key < range.end, rules_allow(rules, token + 9 - queries, key))
                     << "rules " << pick << ", token " << token << ", key " << key;
             }

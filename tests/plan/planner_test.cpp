@@ -21,7 +21,7 @@ Plan plan_for(const Attention& op, int workers, Techniques techniques = {}) {
     MaskMap map;
     map.reset(op);
     for (int64_t row = 0; row < map.rows(); ++row)
-        cpu::best_kernels().mark_row(*op.mask, op.keys(), map.row(row));
+        cpu::best_kernels().mark_row(*op.mask, op.most_keys(), map.row(row));
     Plan plan;
     make_plan(op, map, {workers, 20, 24, int64_t{256} << 10, 6, 200'000}, techniques, plan);
     return plan;
@@ -145,7 +145,7 @@ TEST(Planner, CoversEveryRowOnceWithNoEmptySplit) {
             }
             RC_ASSERT(keys == plan.bands[tile.band].keys);
         }
-        RC_ASSERT(std::ssize(visits) == op.rows());
+        RC_ASSERT(visits.size() == op.all_rows().size());
         for (const auto& visit : visits) RC_ASSERT(visit.second == 1);
         RC_ASSERT(plan.shares.back() == std::ssize(plan.spans));
     }));

@@ -15,6 +15,10 @@ public:
         return op.key_size() == 64 ? std::nullopt : std::optional<std::string>("only a head size of 64");
     }
     Report run(const Attention& /*op*/, const RunOptions& /*options*/) override { return {}; }
+    std::unique_ptr<BackendPlan> plan_ahead(const Attention& /*op*/,
+                                            const RunOptions& /*options*/) const override {
+        return nullptr;
+    }
 };
 
 Scheduler picky_then_cpu() {

@@ -25,7 +25,7 @@ Problem Problem::ramp(const Sizes& sizes) {
 
 void Problem::set_mask(const std::function<bool(int64_t, int64_t)>& sees) {
     op.mask = store.make(
-        Format::f16, {op.queries(), op.keys()},
+        Format::f16, {op.most_queries(), op.most_keys()},
         [&](int64_t, int64_t, int64_t token, int64_t key) { return sees(token, key) ? 0.0F : -kInfinity; });
 }
 
@@ -36,8 +36,7 @@ void Problem::clear_outputs() const {
 
 std::vector<uint32_t> Problem::bits(std::optional<int64_t> only_token) const {
     std::vector<uint32_t> found;
-    for (int64_t row = 0; row < op.rows(); ++row) {
-        const auto [batch, token, head] = op.row_index(row);
+    for (const auto [batch, token, head] : op.all_rows()) {
         if (only_token && token != *only_token) continue;
         found.push_back(std::bit_cast<uint32_t>(op.lse->value(0, batch, head, token)));
         for (int64_t i = 0; i < op.value_size(); ++i) {
@@ -54,15 +53,14 @@ testing::AssertionResult matches_reference(const Attention& op) {
                << "error " << accuracy.overall << ", worst row " << accuracy.worst_row;
     }
     std::vector<double> values(op.value_size());
-    for (int64_t row = 0; op.lse && row < op.rows(); ++row) {
-        const RowIndex index = op.row_index(row);
+    for (const RowIndex index : op.lse ? op.all_rows() : std::vector<RowIndex>()) {
         const double expected = exact_row(op, index, values.data());
-        const double found = op.lse->value(0, index.batch, index.head, index.token);
+        const double found = read_unaligned<float>(op.lse_value(index));
         const bool close =
             std::isfinite(expected) && std::abs(found - expected) <= 1e-5 * (1 + std::abs(expected));
         if (found != expected && !close) {
-            return testing::AssertionFailure()
-                   << "row " << row << " has lse " << found << ", not " << expected;
+            return testing::AssertionFailure() << "token " << index.token << ", head " << index.head
+                                               << " has lse " << found << ", not " << expected;
         }
     }
     return testing::AssertionSuccess();

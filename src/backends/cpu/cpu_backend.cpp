@@ -1,151 +1,16 @@
 #include "backends/cpu/cpu_backend.h"
 
-#include <utility>
-
-#include "backends/cpu/finish.h"
-#include "plan/deal.h"
-#include "plan/planner.h"
-
 namespace tilewise::cpu {
-namespace {
-
-// Half of a small second-level cache. Fixed rather than asked for, so that like machines give like bits.
-constexpr int64_t kFastMemoryBytes = int64_t{256} * 1024;
-
-// A core does about this many multiply-adds while one 16-bit value arrives from memory.
-constexpr int kKeyReadCost = 6;
-
-// A long span is summed in legs of this many keys, or the rounding errors of one running sum would pass 1e-5.
-constexpr int64_t kLegKeys = 8192;
-
-// Each is a few microseconds of work: what it takes to hand some to another thread.
-constexpr int64_t kLeastWorkerCost = 200'000;
-constexpr int64_t kLeastMaskValues = 32'768;
-constexpr int64_t kLeastMergeValues = 16'384;
-
-}  // namespace
-
-DeviceTraits CpuBackend::traits(int threads) const {
-    return {.workers = threads,
-            .low_tile_rows = kernels_.low_tile_rows,
-            .strip_rows = kernels_.strip_rows,
-            .fast_memory_bytes = kFastMemoryBytes,
-            .key_read_cost = kKeyReadCost,
-            .least_worker_cost = kLeastWorkerCost};
-}
-
-void CpuBackend::mark_mask(const Attention& op, const RunOptions& options) {
-    map_.reset(op);
-    if (map_.rows() == 0) return;
-    if (!options.techniques.marking) return map_.mark_everything_mixed();
-    options.threads.parallel_ranges(map_.rows(), kLeastMaskValues / op.keys(),
-                                    [&](int64_t first, int64_t end) {
-                                        for (int64_t row = first; row < end; ++row)
-                                            kernels_.mark_row(*op.mask, op.keys(), map_.row(row));
-                                    });
-}
-
-const Plan& CpuBackend::plan(const Attention& op, const RunOptions& options) {
-    mark_mask(op, options);
-    make_plan(op, map_, traits(options.threads.count()), options.techniques, plan_);
-    return plan_;
-}
-
-void CpuBackend::lay_out_workspace(const Attention& op) {
-    int64_t scratch_bytes = 0;
-    int64_t whole_rows = 0;
-    int64_t leg_rows = 0;
-    for (const Tile& tile : plan_.tiles) {
-        Arena measure;
-        kernels_.measure_span({op, map_, plan_, plan_.spans[tile.first_span], {}}, measure);
-        scratch_bytes = std::max(scratch_bytes, measure.used());
-        if (tile.spans == 1) whole_rows = std::max(whole_rows, tile.rows());
-        if (plan_.bands[tile.band].keys > kLegKeys) leg_rows = std::max(leg_rows, tile.rows());
-    }
-    workers_.resize(plan_.workers());
-    span_states_.resize(plan_.spans.size());
-    carve(workspace_, [&](Arena& arena) {
-        for (size_t index = 0; index < workers_.size(); ++index) {
-            workers_[index] = {plan_.shares[index],
-                               arena.take<std::byte>(scratch_bytes),
-                               {arena, op, whole_rows},
-                               {arena, op, leg_rows}};
-        }
-        for (size_t index = 0; index < plan_.spans.size(); ++index) {
-            const Tile& tile = plan_.tiles[plan_.spans[index].tile];
-            if (tile.spans > 1) span_states_[index] = {arena, op, tile.rows()};
-        }
-    });
-}
-
-void CpuBackend::run_span(const Attention& op, const Worker& worker, Span rest,
-                          const RowStates& states) const {
-    const Tile& tile = plan_.tiles[rest.tile];
-    for (bool first = true; first || rest.keys > 0; first = false) {
-        const Span leg = rest.keys > kLegKeys ? cut_front(plan_, plan_.bands[tile.band], rest, kLegKeys)
-                                              : std::exchange(rest, {});
-        Arena arena(worker.scratch);
-        kernels_.run_span({op, map_, plan_, leg, first ? states : worker.leg}, arena);
-        if (!first) merge_states(op, tile, states, worker.leg);
-    }
-}
-
-// A worker starts on its own share and then helps with the others'. Who runs a span does not change its bits.
-int64_t CpuBackend::run_spans(const Attention& op, int worker) {
-    const Worker& self = workers_[worker];
-    int64_t redone = 0;
-    for (int step = 0; step < plan_.workers(); ++step) {
-        const int owner = (worker + step) % plan_.workers();
-        const std::atomic_ref<int64_t> next(workers_[owner].next_span);
-        const int64_t end = plan_.shares[owner + 1];
-        while (next.load(std::memory_order_relaxed) < end) {
-            const int64_t index = next.fetch_add(1, std::memory_order_relaxed);
-            if (index >= end) break;
-            const Tile& tile = plan_.tiles[plan_.spans[index].tile];
-            const bool whole = tile.spans == 1;
-            run_span(op, self, plan_.spans[index], whole ? self.whole : span_states_[index]);
-            if (whole) redone += finish_rows(op, plan_, tile, {&self.whole, 1}, 0, tile.rows());
-        }
-    }
-    return redone;
-}
-
-int64_t CpuBackend::merge_splits(const Attention& op, const Threads& threads) {
-    const auto split_rows = [](const Tile& tile) { return tile.spans > 1 ? tile.rows() : 0; };
-    int64_t rows = 0;
-    int64_t most_spans = 1;
-    for (const Tile& tile : plan_.tiles) {
-        rows += split_rows(tile);
-        most_spans = std::max(most_spans, tile.spans);
-    }
-    std::atomic<int64_t> redone = 0;
-    threads.parallel_ranges(
-        rows, kLeastMergeValues / (most_spans * op.value_size()), [&](int64_t first, int64_t end) {
-            int64_t before = 0;
-            for (const Tile& tile : plan_.tiles) {
-                if (tile.spans > 1 && before < end && before + tile.rows() > first) {
-                    const auto states = std::span(span_states_).subspan(tile.first_span, tile.spans);
-                    redone += finish_rows(op, plan_, tile, states, first - before, end - before);
-                }
-                before += split_rows(tile);
-            }
-        });
-    return redone;
-}
 
 Report CpuBackend::run(const Attention& op, const RunOptions& options) {
-    plan(op, options);
-    lay_out_workspace(op);
-    std::atomic<int64_t> redone = 0;
-    options.threads.parallel_for(plan_.workers(), [&](int worker) { redone += run_spans(op, worker); });
-    redone += merge_splits(op, options.threads);
+    plan_.make(op, options);
+    return plan_.run(op, options.threads, workspace_.reserve(plan_.workspace_bytes()));
+}
 
-    Report report{.blocks = plan_.blocks, .rows_redone = redone};
-    for (const Tile& tile : plan_.tiles) {
-        ++(tile.kind == TileKind::low ? report.low_tiles : report.tall_tiles);
-        report.split_tiles += tile.spans > 1 ? 1 : 0;
-    }
-    return report;
+std::unique_ptr<BackendPlan> CpuBackend::plan_ahead(const Attention& op, const RunOptions& options) const {
+    auto plan = std::make_unique<CpuPlan>(kernels_);
+    plan->make(op, options);
+    return plan;
 }
 
 }  // namespace tilewise::cpu

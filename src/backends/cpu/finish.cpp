@@ -43,7 +43,7 @@ bool finish_row(const Attention& op, std::span<const RowStates> states, int64_t 
     if (!std::isfinite(total)) return false;
 
     float* out = state.out + row * state.stride;
-    const float share = total > 0 ? kept / total : 0.0F;
+    const float share = total > 0 ? kept / total * op.value_descale(index) : 0.0F;
     // Adding zero clears the sign of a zero, which a hidden key could otherwise decide.
     for (int64_t i = 0; i < size; ++i) out[i] = out[i] * share + 0.0F;
     if (!all_finite(out, size)) return false;

@@ -4,11 +4,32 @@
 
 namespace tilewise {
 
+namespace {
+
+class NoPlan final : public BackendPlan {
+public:
+    int64_t workspace_bytes() const override { return 0; }
+    void refit(const Attention& /*op*/) override {}
+    Report run(const Attention& op, const Threads& threads, std::byte* /*workspace*/) override {
+        for (int64_t batch = 0; batch < op.batches() && !op.out.empty(); ++batch) {
+            threads.parallel_ranges(op.queries(batch) * op.heads(), 1, [&](int64_t first, int64_t end) {
+                for (int64_t row = first; row < end; ++row)
+                    write_exact_row(op, {batch, row / op.heads(), row % op.heads()});
+            });
+        }
+        return {};
+    }
+};
+
+}  // namespace
+
 Report ReferenceBackend::run(const Attention& op, const RunOptions& options) {
-    options.threads.parallel_ranges(op.rows(), 1, [&](int64_t first, int64_t end) {
-        for (int64_t row = first; row < end; ++row) write_exact_row(op, op.row_index(row));
-    });
-    return {};
+    return NoPlan().run(op, options.threads, nullptr);
+}
+
+std::unique_ptr<BackendPlan> ReferenceBackend::plan_ahead(const Attention& /*op*/,
+                                                          const RunOptions& /*options*/) const {
+    return std::make_unique<NoPlan>();
 }
 
 }  // namespace tilewise

@@ -28,8 +28,7 @@ protected:
             for (const int threads : {1, 2, 8}) {
                 const Problem problem = make(heads);
                 run(problem.op, threads);
-                for (int64_t row = 0; row < problem.op.rows(); ++row) {
-                    const RowIndex at = problem.op.row_index(row);
+                for (const RowIndex at : problem.op.all_rows()) {
                     const float value = expected[std::min<size_t>(at.token, expected.size() - 1)];
                     for (const int64_t lane : {int64_t{0}, problem.op.value_size() - 1}) {
                         ASSERT_NEAR(problem.out(at.token, at.head, lane), value, kClose * std::abs(value))
@@ -239,8 +238,7 @@ TEST_P(KnownFailures, GroupOfSeven) {
          [](int64_t, int64_t key, int64_t group, int64_t) { return static_cast<float>(10 * group + key); });
     problem.op.rules.causal = true;
     run(problem.op);
-    for (int64_t row = 0; row < problem.op.rows(); ++row) {
-        const auto [batch, token, head] = problem.op.row_index(row);
+    for (const auto [batch, token, head] : problem.op.all_rows()) {
         const int64_t group = head / 7;
         EXPECT_NEAR(problem.out(token, head), static_cast<float>(20 * group + token) / 2, kClose);
     }

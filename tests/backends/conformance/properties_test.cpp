@@ -55,7 +55,7 @@ TEST_P(Properties, GiveTheSameBitsOnAnyPoolOfTheSameSize) {
 }
 
 bool token_sees(const Attention& op, int64_t token, int64_t key) {
-    const KeyRange range = op.keys_allowed_by_rules(token);
+    const KeyRange range = op.keys_allowed_by_rules(0, token);
     if (key < range.first || key >= range.end) return false;
     for (int64_t row = 0; row < op.batches() * op.heads(); ++row) {
         if (!op.mask || op.mask->value(row / op.heads(), row % op.heads(), token, key) != -kInfinity)
@@ -69,13 +69,13 @@ TEST_P(Properties, KeepATokensBitsWhateverTheCellsHiddenFromItHold) {
         const Problem problem = random_problem();
         const Attention& op = problem.op;
         RC_LOG() << describe(op) << '\n';
-        const int64_t token = pick(0, op.queries() - 1);
+        const int64_t token = pick(0, op.most_queries() - 1);
         const int threads = pick_threads();
         run(op, threads);
         const std::vector<uint32_t> clean = problem.bits(token);
 
         const float poison = std::array{NAN, kInfinity, -60000.0F}[pick(0, 2)];
-        for (int64_t key = 0; key < op.keys(); ++key) {
+        for (int64_t key = 0; key < op.most_keys(); ++key) {
             if (token_sees(op, token, key)) continue;
             for (Tensor cell : {op.k, op.v}) {
                 cell.data = cell.row(0, key, 0);

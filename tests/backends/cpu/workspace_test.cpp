@@ -1,4 +1,4 @@
-#include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/cpu_plan.h"
 #include "support/problem.h"
 
 namespace tilewise::test {
@@ -12,9 +12,9 @@ struct Footprint {
 Footprint footprint(int64_t queries, int64_t keys, Format cache) {
     Problem problem({.queries = queries, .keys = keys, .heads = 2, .key_size = 32, .k = cache});
     problem.set_mask([&](int64_t token, int64_t key) { return key <= keys - queries + token; });
-    cpu::CpuBackend backend;
-    backend.run(problem.op, {Threads(2), {}});
-    return {backend.workspace_bytes(), backend.mask_map_bytes()};
+    cpu::CpuPlan plan(cpu::best_kernels());
+    plan.make(problem.op, {Threads(2), {}});
+    return {plan.workspace_bytes(), plan.map().bytes()};
 }
 
 TEST(Workspace, DoesNotGrowWithQueriesTimesKeys) {
@@ -34,9 +34,10 @@ TEST(Workspace, NeverHoldsACopyOfTheCache) {
 TEST(Workspace, RulesNeedNoMaskMap) {
     Problem problem({.queries = 512, .keys = 2048, .key_size = 16});
     problem.op.rules.causal = true;
-    cpu::CpuBackend backend;
-    EXPECT_GT(backend.run(problem.op, {}).blocks.clear, 0);
-    EXPECT_EQ(backend.mask_map_bytes(), 0);
+    cpu::CpuPlan plan(cpu::best_kernels());
+    plan.make(problem.op, {});
+    EXPECT_GT(plan.plan().blocks.clear, 0);
+    EXPECT_EQ(plan.map().bytes(), 0);
 }
 
 }  // namespace

@@ -13,25 +13,37 @@ inline void find_rows(const SpanJob& job, const Tensor& cache, const KeyChunk& c
     const int64_t batch = job.band().batch;
     const int64_t kv_head = job.tile().first_kv_head;
     const int count = chunk.count;
-    for (int slot = 0; slot < count; ++slot)
-        rows[slot] = Attention::cache_row(cache, batch, chunk.keys[slot], kv_head);
+    for (int slot = 0; slot < count;) {
+        const int64_t first = chunk.keys[slot];
+        const Slot found = job.op.key_sequences.locate(cache, batch, first);
+        const std::byte* start = cache.row(found.row, found.column, kv_head);
+        const int64_t end_of_page = first + cache.shape[1] - found.column;
+        const int64_t stride = cache.stride[1];
+        for (; slot < count && chunk.keys[slot] < end_of_page; ++slot)
+            rows[slot] = start + (chunk.keys[slot] - first) * stride;
+    }
     if (count > 0) std::fill_n(&rows[count], kSpareSlots, rows[count - 1]);
+}
+
+// The values that a score multiplies. For latent attention a key's V follows its K, and a row's qv its q.
+inline int64_t score_size(const Attention& op) {
+    return op.qv ? round_up(op.key_size(), kRowPadding) + op.value_size() : op.key_size();
 }
 
 // Float32 copies of one chunk's rows of one head, padded with zeros.
 class Panel {
 public:
-    Panel(Arena& arena, const Tensor& cache, int capacity)
+    Panel(Arena& arena, const Tensor& cache, int64_t width, int capacity)
         : widen_(cache),
           size_(cache.shape[3]),
           // An odd number of cache lines, so that a column does not crowd into a few cache sets.
-          stride_(round_up(size_, kRowPadding) | kRowPadding),
+          stride_(round_up(width, kRowPadding) | kRowPadding),
           capacity_(capacity),
+          padded_(size_ % kRowPadding != 0 || width % kRowPadding != 0),
           values_(arena.take<float>(capacity * stride_)) {}
 
     void clear_padding() {
-        if (size_ % kRowPadding == 0) return;
-        for (int slot = 0; slot < capacity_; ++slot) {
+        for (int slot = 0; padded_ && slot < capacity_; ++slot) {
             std::fill(values_ + slot * stride_ + size_, values_ + (slot + 1) * stride_, 0.0F);
         }
     }
@@ -45,11 +57,18 @@ public:
         std::fill_n(&rows[count], kSpareSlots, rows[count - 1]);
     }
 
+    // Puts another cache's rows after the panel's own.
+    void widen_beside(const Tensor& cache, const RowPointers& rows, int count) const {
+        const Widener widen_other(cache);
+        widen_other(rows.data(), count, cache.shape[3], values_ + round_up(size_, kRowPadding), stride_);
+    }
+
 private:
     Widener widen_;
     int64_t size_;
     int64_t stride_;
     int capacity_;
+    bool padded_;
     float* values_;
 };
 

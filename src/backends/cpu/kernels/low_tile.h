@@ -118,7 +118,7 @@ public:
           tile_(job.tile()),
           reader_(job, arena, kLowChunkKeys),
           head_rows_(static_cast<int>(tile_.rows_per_kv_head())),
-          query_stride_(round_up(job.op.key_size(), kRowPadding)),
+          query_stride_(round_up(score_size(job.op), kRowPadding)),
           queries_(arena.take<float>(tile_.rows() * query_stride_)),
           products_(arena.take<Floats>(int64_t{kLowRegisterRows} * kLowChunkKeys)),
           weights_(arena.take<float>(tile_.rows() * kLowChunkKeys)),
@@ -138,7 +138,7 @@ public:
             if (std::exchange(first, false)) find_rows(job_, job_.op.k, chunk, keys_);
             find_rows(job_, job_.op.v, chunk, values_);
             prefetch(job_.op.v, values_, chunk.count, job_.op.k, chunk.count,
-                     ceil_div(job_.op.key_size(), kLanes));
+                     ceil_div(score_size(job_.op), kLanes));
             for (int64_t head = 0; head < tile_.kv_heads; ++head) weigh_keys(chunk, head);
 
             find_rows(job_, job_.op.k, next, keys_);
@@ -157,7 +157,9 @@ private:
     std::optional<Format> format_in_place(const Tensor& cache) const {
         const bool usual = cache.format == Format::q8_0 || cache.format == Format::q4_0;
         const bool direct = is_float(cache.format) || (usual && head_rows_ <= kLowRegisterRows);
-        if (direct && cache.has_packed_rows() && cache.shape[3] % kLanes == 0) return cache.format;
+        const bool joined_to_values = job_.op.qv && &cache == &job_.op.k;
+        if (direct && !joined_to_values && cache.has_packed_rows() && cache.shape[3] % kLanes == 0)
+            return cache.format;
         return std::nullopt;
     }
 
@@ -174,14 +176,20 @@ private:
         ahead_ = {route_, lines * (steps / kLowUnroll) * tile_.kv_heads};
     }
 
+    static RowPointers rows_of_head(const Tensor& cache, const RowPointers& first_head, int count,
+                                    int64_t head) {
+        RowPointers rows;
+        const int64_t offset = head * cache.stride[2];
+        for (int slot = 0; slot < count + kSpareSlots; ++slot) rows[slot] = first_head[slot] + offset;
+        return rows;
+    }
+
     // Calls body(format as a constant, rows) with one head's rows of a cache, in a format that loads
     // directly.
     template <class Body>
     void with_head(const Tensor& cache, const Panel& panel, const RowPointers& first_head, int count,
                    int64_t head, Body body) {
-        RowPointers rows;
-        const int64_t offset = head * cache.stride[2];
-        for (int slot = 0; slot < count + kSpareSlots; ++slot) rows[slot] = first_head[slot] + offset;
+        RowPointers rows = rows_of_head(cache, first_head, count, head);
         const std::optional<Format> in_place = format_in_place(cache);
         if (!in_place) panel.widen(rows, count);
         with_format<Format::f16, Format::bf16, Format::f32, Format::q8_0, Format::q4_0>(
@@ -189,7 +197,11 @@ private:
     }
 
     void weigh_keys(const KeyChunk& chunk, int64_t head) {
-        const int64_t size = round_up(job_.op.key_size(), kLanes);
+        const int64_t size = round_up(score_size(job_.op), kLanes);
+        if (job_.op.qv) {
+            reader_.key_panel.widen_beside(job_.op.v, rows_of_head(job_.op.v, values_, chunk.count, head),
+                                           chunk.count);
+        }
         with_head(job_.op.k, reader_.key_panel, keys_, chunk.count, head,
                   [&](auto format, RowPointers& keys) {
                       for_each_piece<kLowRegisterRows>(head_rows_, [&](int start, auto rows) {

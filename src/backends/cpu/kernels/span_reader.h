@@ -12,22 +12,19 @@ public:
     SpanReader(const SpanJob& job, Arena& arena, int chunk_keys)
         : rules(job, arena),
           quarantine(job, arena),
-          key_panel(arena, job.op.k, chunk_keys),
-          value_panel(arena, job.op.v, chunk_keys),
+          key_panel(arena, job.op.k, score_size(job.op), chunk_keys),
+          value_panel(arena, job.op.v, job.op.value_size(), chunk_keys),
           job_(job),
-          widen_query_(job.op.q),
-          scale_(static_cast<float>(job.op.score_scale())),
+          scale_(job.op.score_scale()),
           chunk_keys_(chunk_keys),
           walker_(job, arena),
           chunks_{KeyChunk(arena, job.tile().tokens), KeyChunk(arena, job.tile().tokens)} {}
 
     // Writes a row's scaled query, padded with zeros to a multiple of kRowPadding.
     void read_query(RowIndex row, float* values) const {
-        const int64_t size = job_.op.key_size();
-        const int64_t padded = round_up(size, kRowPadding);
-        widen_query_(job_.op.q.row(row.batch, row.token, row.head), size, values);
-        std::fill(values + size, values + padded, 0.0F);
-        for (int64_t i = 0; i < padded; i += kLanes) store(values + i, load(values + i) * scale_);
+        const Attention& op = job_.op;
+        values = read_scaled(op.q, row, op.product_descale(row), values);
+        if (op.qv) read_scaled(*op.qv, row, op.value_descale(row), values);
     }
 
     // Calls step(chunk, the next chunk) for each chunk. After the last, the next one is empty.
@@ -52,9 +49,19 @@ public:
     Panel value_panel;
 
 private:
+    float* read_scaled(const Tensor& tensor, RowIndex row, double descale, float* values) const {
+        const int64_t size = tensor.shape[3];
+        const int64_t padded = round_up(size, kRowPadding);
+        const auto factor = static_cast<float>(scale_ * descale);
+        const Widener widen(tensor);
+        widen(job_.op.query_row(tensor, row), size, values);
+        std::fill(values + size, values + padded, 0.0F);
+        for (int64_t i = 0; i < padded; i += kLanes) store(values + i, load(values + i) * factor);
+        return values + padded;
+    }
+
     const SpanJob& job_;
-    Widener widen_query_;
-    float scale_;
+    double scale_;
     int chunk_keys_;
     KeyWalker walker_;
     std::array<KeyChunk, 2> chunks_;

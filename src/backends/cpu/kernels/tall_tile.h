@@ -126,7 +126,7 @@ public:
           reader_(job, arena, kMaxChunkKeys),
           rows_(job.tile().rows()),
           vectors_(static_cast<int>(ceil_div(rows_, kLanes))),
-          key_stride_(round_up(job.op.key_size(), kRowPadding)),
+          key_stride_(round_up(score_size(job.op), kRowPadding)),
           value_stride_(round_up(job.op.value_size(), kRowPadding)),
           indices_(arena.take<RowIndex>(rows_)),
           query_rows_(arena.take<float>(kLanes * key_stride_)),
@@ -202,6 +202,7 @@ private:
         find_rows(job_, job_.op.k, chunk, keys_);
         find_rows(job_, job_.op.v, chunk, values_);
         reader_.key_panel.widen(keys_, chunk.count);
+        if (job_.op.qv) reader_.key_panel.widen_beside(job_.op.v, values_, chunk.count);
         reader_.value_panel.widen(values_, chunk.count);
         reader_.quarantine.screen<Format::f32>(chunk, 0, value_stride_, values_);
     }
@@ -261,7 +262,7 @@ private:
         }
         const StripKeys seen = keys_in(chunk, seen_by_any);
 
-        tall_scores<Vectors>(queries_ + first * key_stride_, job_.op.key_size(), seen, scores_, keys_ahead_);
+        tall_scores<Vectors>(queries_ + first * key_stride_, score_size(job_.op), seen, scores_, keys_ahead_);
         for (int i = 0; rules.capped() && i < seen.count * Vectors; ++i) scores_[i] = rules.cap(scores_[i]);
         if (rules.adds_to_scores() || seen_by_all != seen_by_any) add_biases(first, Vectors, seen.slots);
         Floats decay[Vectors];

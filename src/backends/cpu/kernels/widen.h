@@ -8,6 +8,14 @@ namespace tilewise::cpu::TILEWISE_ISA {
 template <Format F>
 constexpr int64_t kBlockBytes = info(F).block_bytes;
 
+TILEWISE_INLINE Floats load_f8(const std::byte* source) {
+    const Ints code = load_i8(source);
+    const Ints magnitude = code & 0x7f;
+    const Ints normal = ((magnitude << 20) + ((127 - 7) << 23)) | (magnitude == 0x7f);
+    const Floats value = select(magnitude < 8, to_floats(magnitude) * 0x1p-9F, Floats(normal));
+    return Floats(Words(value) | (Words(code) & 0x80000000U));
+}
+
 // Values [index, index + kLanes) of a packed row that is not quantized. As decode_value.
 template <Format F>
 TILEWISE_INLINE Floats load_values(const std::byte* row, int64_t index) {
@@ -15,6 +23,7 @@ TILEWISE_INLINE Floats load_values(const std::byte* row, int64_t index) {
     if constexpr (F == Format::f16) return load_f16(source);
     if constexpr (F == Format::bf16) return load_bf16(source);
     if constexpr (F == Format::boolean) return select(load_i8(source) == 0, splat(-kInfinity), Floats{});
+    if constexpr (F == Format::f8_e4m3) return load_f8(source);
     if constexpr (F == Format::f32) return load_as<Floats>(source);
 }
 
@@ -78,7 +87,7 @@ class Widener {
 public:
     explicit Widener(const Tensor& tensor) : format_(tensor.format), stride_(tensor.stride[3]) {
         if (info(format_).quantized() || stride_ == info(format_).block_bytes) {
-            choose(std::make_index_sequence<kFormats.size()>());
+            choose(std::make_index_sequence<static_cast<size_t>(Format::i32)>());
         }
     }
 

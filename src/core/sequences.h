@@ -1,0 +1,57 @@
+// Where a batch's sequences lie in a tensor: dense, ragged or paged. tilewise.h defines the fields.
+#pragma once
+
+#include "core/checks.h"
+
+namespace tilewise {
+
+// A place on a tensor's first two axes.
+struct Slot {
+    int64_t row;
+    int64_t column;
+};
+
+// A sequence's tokens count from the end of its left padding. `tensor` is the one that is described.
+struct Sequences {
+    std::optional<Tensor> offsets, lengths, left_padding, rows, page_table;
+
+    bool vary() const { return offsets || lengths || left_padding || page_table; }
+
+    // For sequences without `rows` or a page table.
+    int64_t count(const Tensor& tensor) const { return offsets ? offsets->shape[3] - 1 : tensor.shape[0]; }
+
+    int64_t padding(int64_t batch) const { return left_padding ? left_padding->index(0, batch) : 0; }
+    int64_t capacity(const Tensor& tensor, int64_t batch) const {
+        if (offsets) return offsets->index(0, batch + 1) - offsets->index(0, batch);
+        return tensor.shape[1] * (page_table ? page_table->shape[3] : 1);
+    }
+    int64_t length(const Tensor& tensor, int64_t batch) const {
+        return (lengths ? lengths->index(0, batch) : capacity(tensor, batch)) - padding(batch);
+    }
+    int64_t longest(const Tensor& tensor, int64_t batches) const;
+
+    // Every token is found through this. The next one follows it in the same row, until that row ends.
+    Slot locate(const Tensor& tensor, int64_t batch, int64_t token) const {
+        if (offsets) return {0, offsets->index(0, batch) + token};
+        const Slot slot{rows ? rows->index(0, batch) : batch, padding(batch) + token};
+        if (!page_table) return slot;
+        return {page_table->index(slot.row, slot.column / tensor.shape[1]), slot.column % tensor.shape[1]};
+    }
+};
+
+// All of these throw InvalidArgument.
+void check_token_sequences(std::string_view name, const Sequences& sequences, std::string_view tensor_name,
+                           const Tensor& tensor);
+
+// Everything but the page table's entries.
+void check_cache_sequences(std::string_view name, const Sequences& sequences, std::string_view tensor_name,
+                           const Tensor& cache, int64_t batches);
+
+// The entries that hold a sequence's tokens [first, end).
+void check_pages(std::string_view name, const Sequences& sequences, const Tensor& cache, int64_t batch,
+                 int64_t first, int64_t end);
+
+// Indices are trusted once checked, so no output may overwrite them.
+void require_apart(std::initializer_list<Named> outputs, const Sequences& sequences);
+
+}  // namespace tilewise
