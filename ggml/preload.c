@@ -35,25 +35,38 @@ static void turn_off_cell_lists(void) {
     }
 }
 
-__attribute__((constructor)) static void register_plugin(void) {
-    const char* plugin = getenv(LAUNCH_PLUGIN_VARIABLE);
-    if (plugin == NULL) return;
+static int has_ggml(void) {
+    return dlsym(RTLD_DEFAULT, "ggml_backend_reg_count") != NULL &&
+           dlsym(RTLD_DEFAULT, "ggml_backend_load_all") != NULL &&
+           dlsym(RTLD_DEFAULT, "ggml_backend_load") != NULL;
+}
+
+/* Returns a LaunchScore. The Python package calls this too. */
+int tilewise_register_plugin(const char* plugin) {
+    const int score = has_ggml() ? score_of(plugin) : kScoreOff;
+    if (score == kScoreOff) return kScoreOff;
     size_t (*backend_count)(void) = (size_t(*)(void))dlsym(RTLD_DEFAULT, "ggml_backend_reg_count");
     void (*load_all)(void) = (void (*)(void))dlsym(RTLD_DEFAULT, "ggml_backend_load_all");
     void* (*load)(const char*) = (void* (*)(const char*))dlsym(RTLD_DEFAULT, "ggml_backend_load");
-    const int has_ggml = backend_count != NULL && load_all != NULL && load != NULL;
-    const int score = has_ggml ? score_of(plugin) : kScoreOff;
-
-    if (getenv(LAUNCH_INSPECT_VARIABLE) != NULL) {
-        const char* verdict = score == kScoreOff ? LAUNCH_VERDICT_DECLINED : LAUNCH_VERDICT_SERVED;
-        fprintf(stderr, "%s\n", has_ggml ? verdict : LAUNCH_VERDICT_NO_GGML);
-        _exit(0);
-    }
-    if (score == kScoreOff) return;
 
     /* llama.cpp loads its own backends only if it finds none registered. */
     if (backend_count() == 0) load_all();
-    if (load(plugin) == NULL || score != kScoreTakesAttention) return;
-    turn_on_flash_attention();
-    turn_off_cell_lists();
+    if (load(plugin) == NULL) return kScoreOff;
+    if (score == kScoreTakesAttention) turn_off_cell_lists();
+    return score;
+}
+
+static const char* verdict_on(const char* plugin) {
+    if (!has_ggml()) return LAUNCH_VERDICT_NO_GGML;
+    return score_of(plugin) == kScoreOff ? LAUNCH_VERDICT_DECLINED : LAUNCH_VERDICT_SERVED;
+}
+
+__attribute__((constructor)) static void register_before_main(void) {
+    const char* plugin = getenv(LAUNCH_PLUGIN_VARIABLE);
+    if (plugin == NULL) return;
+    if (getenv(LAUNCH_INSPECT_VARIABLE) != NULL) {
+        fprintf(stderr, "%s\n", verdict_on(plugin));
+        _exit(0);
+    }
+    if (tilewise_register_plugin(plugin) == kScoreTakesAttention) turn_on_flash_attention();
 }

@@ -1,0 +1,28 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE native/arrays.cpp native/module.cpp)
+target_link_libraries(_native PRIVATE tilewise_engine)
+target_compile_options(nanobind-static PRIVATE -Wno-shadow)
+tilewise_export_only(_native native/exports.map)
+
+if(SKBUILD)
+    install(TARGETS _native LIBRARY DESTINATION tilewise)
+    if(TARGET tilewise_cli)
+        # They land in the environment's bin/ and lib/, so the command is the program itself and not a wrapper.
+        install(TARGETS tilewise_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+        install(TARGETS ggml-tilewise tilewise-preload LIBRARY DESTINATION ${SKBUILD_DATA_DIR}/lib)
+    endif()
+else()
+    # Makes the build folder's python/ importable.
+    set(package ${CMAKE_CURRENT_BINARY_DIR}/tilewise)
+    set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+    file(MAKE_DIRECTORY ${package})
+    file(GLOB sources CONFIGURE_DEPENDS tilewise/*.py)
+    foreach(source IN LISTS sources)
+        cmake_path(GET source FILENAME name)
+        file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+    endforeach()
+endif()

@@ -1,0 +1,27 @@
+"""FlashAttention-3's functions and PyTorch's attention, on the CPU, for NumPy arrays and PyTorch tensors.
+
+Importing this also lets transformers take `attn_implementation="tilewise"`. It imports neither PyTorch nor
+transformers itself.
+"""
+
+from tilewise import _native
+from tilewise._after_import import import_after as _import_after
+from tilewise._combine import flash_attn_combine
+from tilewise._flash import flash_attn_func, flash_attn_varlen_func
+from tilewise._kvcache import flash_attn_with_kvcache
+from tilewise._llama_cpp import enable_in_llama_cpp
+from tilewise._metadata import get_scheduler_metadata
+from tilewise._sdpa import scaled_dot_product_attention
+
+__all__ = [
+    "enable_in_llama_cpp",
+    "flash_attn_combine",
+    "flash_attn_func",
+    "flash_attn_varlen_func",
+    "flash_attn_with_kvcache",
+    "get_scheduler_metadata",
+    "scaled_dot_product_attention",
+]
+__version__: str = _native.version
+
+_import_after("transformers.modeling_utils", "tilewise._transformers")

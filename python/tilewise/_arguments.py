@@ -1,0 +1,83 @@
+"""From FlashAttention's arguments to the C API's, and back to their names in errors."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn, SupportsInt
+
+from tilewise._arrays import Array, is_fp8, shape_of
+
+# A pair of numbers, or a tensor of two.
+Window = tuple[SupportsInt, SupportsInt] | list[int] | Array
+
+_LEAST_FLOAT = 2.0**-149
+_MOST_SPLITS = 256
+
+FLASH_NAMES = {
+    "scale": "softmax_scale",
+    "chunk": "attention_chunk",
+    "q_descales": "q_descale",
+    "k_descales": "k_descale",
+    "v_descales": "v_descale",
+    "query_sequences.offsets": "cu_seqlens_q",
+    "query_sequences.lengths": "seqused_q",
+    "key_sequences.offsets": "cu_seqlens_k",
+    "key_sequences.lengths": "seqused_k",
+}
+
+
+def raise_renamed(error: Exception, names: Mapping[str, str]) -> NoReturn:
+    """Raises an error of the C API under the name that the caller knows the argument by."""
+    name, colon, reason = str(error).partition(": ")
+    raise type(error)(names.get(name, name) + colon + reason) from None
+
+
+def number(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, RuntimeError):
+        raise TypeError(f"{name}: must be a number, not {value!r}") from None
+
+
+def integer(name: str, value: Any) -> int:
+    try:
+        return max(min(int(value.__index__()), 2**62), -(2**62))
+    except (AttributeError, TypeError):
+        raise TypeError(f"{name}: must be an integer, not {value!r}") from None
+
+
+def read_scale(name: str, scale: float | None) -> float:
+    """The C API takes zero for the default, so a scale of zero becomes the least float."""
+    if scale is None:
+        return 0.0
+    value = number(name, scale)
+    return _LEAST_FLOAT if abs(value) < _LEAST_FLOAT else value
+
+
+def read_window(window_size: Any) -> tuple[int, int]:
+    """The C API's widths count the token itself, and zero leaves a side open."""
+    if window_size is None or (type(window_size) is tuple and window_size == (-1, -1)):
+        return 0, 0
+    try:
+        left, right = window_size
+    except (TypeError, ValueError):
+        raise ValueError(f"window_size: must be (left, right), not {window_size!r}") from None
+    return max(integer("window_size", left) + 1, 0), max(integer("window_size", right) + 1, 0)
+
+
+def read_splits(num_splits: int) -> int:
+    splits = integer("num_splits", num_splits)
+    if not 0 <= splits <= _MOST_SPLITS:
+        raise ValueError(f"num_splits: must be 0 to {_MOST_SPLITS}, not {splits}")
+    return splits
+
+
+def descale_for(array: Array, descale: Array | None) -> Array | None:
+    """As in FlashAttention, a descale counts only for fp8: vLLM passes them with every type."""
+    return descale if descale is not None and is_fp8(array) else None
+
+
+def require_tokens(name: str, array: Any, packed: bool) -> tuple[int, ...]:
+    return shape_of(
+        name,
+        array,
+        ("total tokens", "heads", "head size") if packed else ("batch", "tokens", "heads", "head size"),
+    )

@@ -1,0 +1,88 @@
+"""What differs between NumPy arrays and PyTorch tensors."""
+
+import sys
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Array(Protocol):
+    """A NumPy array or a PyTorch tensor."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> Any: ...
+
+
+ArrayT = TypeVar("ArrayT", bound=Array)
+Indices = NDArray[np.int64]
+
+
+def is_tensor(array: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(array, torch.Tensor)
+
+
+def shape_of(name: str, array: Any, axes: tuple[str, ...] | None = None) -> tuple[int, ...]:
+    """Also checks that it is an array, and has as many axes as are named."""
+    if not (isinstance(array, np.ndarray) or is_tensor(array)):
+        raise TypeError(f"{name}: must be a NumPy array or a PyTorch tensor, not {type(array).__name__}")
+    shape: tuple[int, ...] = array.shape
+    if axes is not None and len(shape) != len(axes):
+        raise ValueError(f"{name}: its shape is {tuple(shape)} but must be ({', '.join(axes)})")
+    return shape
+
+
+def is_fp8(array: Array) -> bool:
+    return array.dtype.itemsize == 1 and "float8" in str(array.dtype)
+
+
+def dtype_for(like: Array, name: str) -> Any:
+    return np.dtype(name) if isinstance(like, np.ndarray) else getattr(sys.modules["torch"], name)
+
+
+def result_dtype(q: Array) -> Any:
+    return dtype_for(q, "bfloat16") if is_fp8(q) else q.dtype
+
+
+def empty(like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    if isinstance(like, np.ndarray):
+        return np.empty(shape, dtype)
+    return like.new_empty(shape, dtype=dtype)
+
+
+def cast(array: Any, name: str) -> Any:
+    dtype = dtype_for(array, name)
+    return array.astype(dtype) if isinstance(array, np.ndarray) else array.to(dtype)
+
+
+def broadcast(array: Any, shape: tuple[int, ...]) -> Any:
+    return np.broadcast_to(array, shape) if isinstance(array, np.ndarray) else array.expand(shape)
+
+
+def read_indices(name: str, array: Any, count: int | None = None) -> Indices:
+    """A copy of a vector of integers, to compute with."""
+    (length,) = shape_of(name, array, ("entries",))
+    if count is not None and length != count:
+        raise ValueError(f"{name}: it has {length} entries, but must have {count}")
+    if is_tensor(array):
+        if not array.is_cpu:
+            raise ValueError(f"{name}: it is on {array.device}, but must be on the CPU")
+        integers = None if array.is_floating_point() else array.numpy()
+    else:
+        integers = array
+    if integers is None or integers.dtype not in (np.int32, np.int64):
+        raise TypeError(f"{name}: its type must be int32 or int64, not {array.dtype}")
+    return np.array(integers, np.int64)
+
+
+def without_gradient(result: Any, *inputs: object) -> Any:
+    """Makes a backward pass through `result` an error, where it would silently stop."""
+    for array in inputs:
+        if array is not None and getattr(array, "requires_grad", False) and is_tensor(result):
+            from tilewise._torch import RefuseBackward
+
+            return RefuseBackward.apply([result], array)  # type: ignore[no-untyped-call]
+    return result

@@ -1,0 +1,148 @@
+"""FlashAttention-3's functions for keys that are passed whole."""
+
+from typing import Any
+
+from tilewise._arguments import FLASH_NAMES, Window, read_splits
+from tilewise._arrays import Array
+from tilewise._attend import attend
+
+
+def flash_attn_func(
+    q: Array,
+    k: Array,
+    v: Array,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    qv: Array | None = None,
+    q_descale: Array | None = None,
+    k_descale: Array | None = None,
+    v_descale: Array | None = None,
+    window_size: Window = (-1, -1),
+    attention_chunk: int = 0,
+    softcap: float = 0.0,
+    num_splits: int = 1,
+    pack_gqa: bool | None = None,
+    deterministic: bool = False,
+    sm_margin: int = 0,
+    return_attn_probs: bool = False,
+    *,
+    sinks: Array | None = None,
+    mask: Array | None = None,
+) -> Any:
+    """Attention over a batch of sequences of one length, as FlashAttention-3's function of this name.
+
+    Query i stands at position p = i + keys - queries. A row that sees no key gives zeros.
+
+    Args:
+        q: (batch, queries, heads, head size), in float32, float16, bfloat16 or float8_e4m3fn.
+        k: (batch, keys, KV heads, head size). The KV heads must divide the heads.
+        v: (batch, keys, KV heads, value size).
+        softmax_scale: By default 1 / sqrt(head size), or with `qv` 1 / sqrt(head size + value size).
+        causal: Hides the keys after p.
+        qv: Shaped as the output. For latent attention: the score becomes q . k + qv . v.
+        q_descale, k_descale, v_descale: (batch, KV heads). Each multiplies its tensor, if that is fp8.
+        window_size: (left, right) shows the keys from p - left to p + right; -1 leaves a side open.
+        attention_chunk: If positive, a query sees only its own chunk of this many keys.
+        softcap: If positive, a score x becomes softcap * tanh(x / softcap).
+        num_splits, pack_gqa, sm_margin: Tuning for a GPU. The planner makes these choices itself.
+        deterministic: Gives a sequence the same bits in any batch, and on any number of threads.
+        return_attn_probs: Also returns the log-sum-exp.
+        sinks: (heads) or (batch, heads). One more score for each row, whose value is zero.
+        mask: Broadcasts to (batch, heads, queries, keys). Floats are added to the scores; False hides.
+
+    Returns:
+        The output, (batch, queries, heads, value size), of q's kind and type (bfloat16 for fp8). With
+        `return_attn_probs`, a pair of that and the natural log-sum-exp, (batch, heads, queries), in float32.
+    """
+    read_splits(num_splits)
+    out, lse = attend(
+        FLASH_NAMES,
+        q,
+        k,
+        v,
+        softmax_scale=softmax_scale,
+        causal=causal,
+        window_size=window_size,
+        softcap=softcap,
+        want_lse=return_attn_probs,
+        attention_chunk=attention_chunk,
+        batch_invariant=deterministic,
+        mask=mask,
+        sinks=sinks,
+        qv=qv,
+        q_descale=q_descale,
+        k_descale=k_descale,
+        v_descale=v_descale,
+    )
+    return (out, lse) if return_attn_probs else out
+
+
+def flash_attn_varlen_func(
+    q: Array,
+    k: Array,
+    v: Array,
+    cu_seqlens_q: Array,
+    cu_seqlens_k: Array,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    seqused_q: Array | None = None,
+    seqused_k: Array | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    qv: Array | None = None,
+    q_descale: Array | None = None,
+    k_descale: Array | None = None,
+    v_descale: Array | None = None,
+    window_size: Window = (-1, -1),
+    attention_chunk: int = 0,
+    softcap: float = 0.0,
+    num_splits: int = 1,
+    pack_gqa: bool | None = None,
+    deterministic: bool = False,
+    sm_margin: int = 0,
+    return_attn_probs: bool = False,
+    *,
+    sinks: Array | None = None,
+    mask: Array | None = None,
+) -> Any:
+    """Attention over packed sequences of any lengths, as FlashAttention-3's function of this name.
+
+    The arguments not listed here are those of `flash_attn_func`.
+
+    Args:
+        q: (total queries, heads, head size).
+        k, v: (total keys, KV heads, size).
+        cu_seqlens_q, cu_seqlens_k: (batch + 1). Sequence b has the tokens from entry b up to entry b + 1.
+        max_seqlen_q, max_seqlen_k: Bounds for a GPU's launch. The work follows the real lengths.
+        seqused_q, seqused_k: (batch). How many of each sequence's tokens count.
+        mask: Is indexed within each sequence, and must reach to the longest.
+
+    Returns:
+        The output, (total queries, heads, value size). With `return_attn_probs`, a pair of that and the
+        log-sum-exp, (heads, total queries).
+    """
+    read_splits(num_splits)
+    out, lse = attend(
+        FLASH_NAMES,
+        q,
+        k,
+        v,
+        query_offsets=cu_seqlens_q,
+        key_offsets=cu_seqlens_k,
+        query_lengths=seqused_q,
+        key_lengths=seqused_k,
+        want_lse=return_attn_probs,
+        batch_invariant=deterministic,
+        softmax_scale=softmax_scale,
+        softcap=softcap,
+        causal=causal,
+        window_size=window_size,
+        attention_chunk=attention_chunk,
+        qv=qv,
+        sinks=sinks,
+        mask=mask,
+        q_descale=q_descale,
+        k_descale=k_descale,
+        v_descale=v_descale,
+    )
+    return (out, lse) if return_attn_probs else out

@@ -1,0 +1,66 @@
+"""Attention over (batch, heads, tokens, size), as PyTorch lays it out."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from tilewise import _native
+from tilewise._arguments import raise_renamed
+from tilewise._arrays import empty, result_dtype, without_gradient
+
+_NAMES = {"q": "query", "k": "key", "v": "value", "mask": "attn_mask"}
+
+# PyTorch's causal triangle starts at the first key.
+_TOP_LEFT = np.zeros(1, np.int32)
+
+
+def empty_result(query: Any, value: Any, tokens_first: bool) -> Any:
+    batch, heads, queries, _ = query.shape
+    if tokens_first:
+        return empty(query, (batch, queries, heads, value.shape[3]), result_dtype(query)).swapaxes(1, 2)
+    return empty(query, (batch, heads, queries, value.shape[3]), result_dtype(query))
+
+
+def compute(
+    query: Any,
+    key: Any,
+    value: Any,
+    mask: Any,
+    sinks: Any,
+    scale: float,
+    softcap: float,
+    causal: bool,
+    tokens_first: bool,
+) -> Any:
+    """`tokens_first` is the result's order in memory."""
+    out = empty_result(query, value, tokens_first)
+    try:
+        _native.attention(
+            query,
+            key,
+            value,
+            out,
+            None,
+            scale,
+            softcap,
+            causal,
+            mask=mask,
+            sinks=sinks,
+            first_positions=_TOP_LEFT if causal else None,
+            heads_first=True,
+        )
+    except (TypeError, ValueError) as error:
+        raise_renamed(error, _NAMES)
+    return out
+
+
+def attend_heads_first(*arguments: Any) -> Any:
+    """As `compute`, and also under torch.compile and autograd."""
+    torch = sys.modules.get("torch")
+    # An operator would cost a small call several times its own time.
+    if torch is not None and (torch.compiler.is_compiling() or torch.jit.is_tracing()):
+        from tilewise import _torch
+
+        return _torch.attention(*arguments)
+    return without_gradient(compute(*arguments), *arguments[:5])

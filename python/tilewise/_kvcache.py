@@ -1,0 +1,210 @@
+"""FlashAttention-3's function for a KV cache: append, then attend."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tilewise import _native
+from tilewise._arguments import (
+    FLASH_NAMES,
+    Window,
+    descale_for,
+    integer,
+    raise_renamed,
+    read_splits,
+    read_window,
+    require_tokens,
+)
+from tilewise._arrays import Array, Indices, dtype_for, empty, is_fp8, read_indices, shape_of
+from tilewise._attend import attend
+from tilewise._metadata import require_fit
+from tilewise._rotary import Rotary, read_table
+
+_CACHE_FIELDS = {
+    "lengths": "cache_seqlens",
+    "left_padding": "cache_leftpad",
+    "rows": "cache_batch_idx",
+    "page_table": "page_table",
+}
+_ATTENTION_NAMES = (
+    FLASH_NAMES
+    | {"k": "k_cache", "v": "v_cache"}
+    | {f"key_sequences.{field}": name for field, name in _CACHE_FIELDS.items()}
+)
+_APPEND_NAMES = (
+    FLASH_NAMES
+    | {"new_sequences.offsets": "cu_seqlens_k_new"}
+    | {f"cache_sequences.{field}": name for field, name in _CACHE_FIELDS.items()}
+)
+_AFTER_APPEND_NAMES = _ATTENTION_NAMES | {"key_sequences.lengths": "cache_seqlens: with the new keys"}
+
+
+def flash_attn_with_kvcache(
+    q: Array,
+    k_cache: Array,
+    v_cache: Array,
+    k: Array | None = None,
+    v: Array | None = None,
+    qv: Array | None = None,
+    rotary_cos: Array | None = None,
+    rotary_sin: Array | None = None,
+    cache_seqlens: int | Array | None = None,
+    cache_batch_idx: Array | None = None,
+    cache_leftpad: Array | None = None,
+    page_table: Array | None = None,
+    cu_seqlens_q: Array | None = None,
+    cu_seqlens_k_new: Array | None = None,
+    max_seqlen_q: int | None = None,
+    rotary_seqlens: Array | None = None,
+    q_descale: Array | None = None,
+    k_descale: Array | None = None,
+    v_descale: Array | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Window = (-1, -1),
+    attention_chunk: int = 0,
+    softcap: float = 0.0,
+    rotary_interleaved: bool = True,
+    scheduler_metadata: Array | None = None,
+    num_splits: int = 0,
+    pack_gqa: bool | None = None,
+    sm_margin: int = 0,
+    return_softmax_lse: bool = False,
+    *,
+    sinks: Array | None = None,
+    mask: Array | None = None,
+) -> Any:
+    """Writes any new keys into a cache and attends to it, as FlashAttention-3's function of this name.
+
+    A call that is refused leaves the cache untouched. The arguments not listed here are those of
+    `flash_attn_func`.
+
+    Args:
+        q: (batch, queries, heads, head size), or with `cu_seqlens_q` (total queries, heads, head size).
+        k_cache, v_cache: (rows, slots, KV heads, size), or with `page_table` (pages, page size, KV heads, size).
+        k, v: New tokens, shaped as q, or packed by `cu_seqlens_k_new`. They go to the slots from
+            `cache_seqlens` on. If only the cache is fp8, they are divided by its descale on the way.
+        rotary_cos, rotary_sin: (positions, pairs). They rotate q and the new keys.
+        cache_seqlens: (batch), or one number: the slots in use, counting the left padding. It is not changed.
+            By default, all of them.
+        cache_batch_idx: (batch). Each sequence's row of the cache, or of the page table.
+        cache_leftpad: (batch). The slots to skip.
+        page_table: (rows, pages). Any page size works, and entries past a sequence's length are never read.
+        rotary_seqlens: (batch). The position of the first new token; by default `cache_seqlens`.
+        rotary_interleaved: If true, a pair is (2n, 2n + 1); otherwise (n, n + pairs).
+        scheduler_metadata: From `get_scheduler_metadata`.
+        num_splits: 1 gives a sequence the same bits in any batch, and on any number of threads.
+        mask: Its keys count from the end of the left padding, and it must reach to the longest sequence.
+
+    Returns:
+        The output. With `return_softmax_lse`, four items: the output, the log-sum-exp, and two empty arrays in
+        place of FlashAttention's split workspaces.
+    """
+    shape = require_tokens("q", q, cu_seqlens_q is not None)
+    batch = (
+        shape[0] if cu_seqlens_q is None else shape_of("cu_seqlens_q", cu_seqlens_q, ("batch + 1",))[0] - 1
+    )
+    if scheduler_metadata is not None:
+        require_fit(scheduler_metadata, batch, shape[-2], require_tokens("k_cache", k_cache, False)[2])
+    if isinstance(cache_seqlens, int | np.integer):
+        cache_seqlens = np.full(max(batch, 0), integer("cache_seqlens", cache_seqlens))
+    attend_cache = partial(
+        attend,
+        softmax_scale=softmax_scale,
+        causal=causal,
+        window_size=window_size,
+        softcap=softcap,
+        attention_chunk=attention_chunk,
+        want_lse=return_softmax_lse,
+        batch_invariant=read_splits(num_splits) == 1,
+        query_offsets=cu_seqlens_q,
+        left_padding=cache_leftpad,
+        rows=cache_batch_idx,
+        page_table=page_table,
+        q_descale=q_descale,
+        k_descale=k_descale,
+        v_descale=v_descale,
+        qv=qv,
+        sinks=sinks,
+        mask=mask,
+    )
+
+    if k is None and v is None:
+        if rotary_cos is not None or rotary_sin is not None or cu_seqlens_k_new is not None:
+            raise ValueError("k: rotary_cos, rotary_sin and cu_seqlens_k_new need new keys")
+        out, lse = attend_cache(_ATTENTION_NAMES, q, k_cache, v_cache, key_lengths=cache_seqlens)
+    else:
+        if k is None or v is None or cache_seqlens is None:
+            missing = "k" if k is None else "v" if v is None else "cache_seqlens"
+            raise ValueError(f"{missing}: appending needs k, v and cache_seqlens")
+        cached = read_indices("cache_seqlens", cache_seqlens, batch)
+        new_offsets = (
+            None
+            if cu_seqlens_k_new is None
+            else read_indices("cu_seqlens_k_new", cu_seqlens_k_new, batch + 1)
+        )
+        lengths = cached + _count_new_keys(k, v, new_offsets, batch)
+        # Whatever could be refused is tried before the cache is written.
+        attend_cache(_AFTER_APPEND_NAMES, q, k_cache, v_cache, key_lengths=lengths, only_check=True)
+
+        rotated_q = cos = sin = positions = None
+        if rotary_cos is not None or rotary_sin is not None:
+            starts = (
+                cached if rotary_seqlens is None else read_indices("rotary_seqlens", rotary_seqlens, batch)
+            )
+            cos, sin = read_table("rotary_cos", rotary_cos), read_table("rotary_sin", rotary_sin)
+            rotary = Rotary(cos, sin, bool(rotary_interleaved), starts)
+            offsets = None if cu_seqlens_q is None else read_indices("cu_seqlens_q", cu_seqlens_q)
+            queries = shape[1] if offsets is None else int(np.diff(offsets).max(initial=0))
+            slots = k_cache.shape[1] * (1 if page_table is None else page_table.shape[1])
+            ordered = causal or attention_chunk > 0 or _window_hides(window_size, queries, slots)
+            rotated_q = rotary.rotate(q, offsets, step=1 if ordered else 0)
+            positions = rotary.positions(k, new_offsets)
+        try:
+            _native.append(
+                k,
+                k_cache,
+                v,
+                v_cache,
+                new_offsets,
+                cached,
+                cache_leftpad,
+                cache_batch_idx,
+                page_table,
+                None if is_fp8(k) else descale_for(k_cache, k_descale),
+                None if is_fp8(v) else descale_for(v_cache, v_descale),
+                cos,
+                sin,
+                positions,
+                bool(rotary_interleaved),
+            )
+        except (TypeError, ValueError) as error:
+            raise_renamed(error, _APPEND_NAMES)
+        out, lse = attend_cache(
+            _ATTENTION_NAMES, q, k_cache, v_cache, key_lengths=lengths, rotated_q=rotated_q
+        )
+
+    if not return_softmax_lse:
+        return out
+    unused = empty(q, (0,), dtype_for(q, "float32"))
+    return out, lse, unused, unused
+
+
+def _count_new_keys(k: Array, v: Array, offsets: Indices | None, batch: int) -> Indices | int:
+    shape = require_tokens("k", k, offsets is not None)
+    require_tokens("v", v, offsets is not None)
+    if offsets is None:
+        if shape[0] != batch:
+            raise ValueError(f"k: it has {shape[0]} rows for a batch of {batch}")
+        return shape[1]
+    counts = np.diff(offsets)
+    if offsets[0] < 0 or offsets[-1] > shape[0] or (counts < 0).any():
+        raise ValueError(f"cu_seqlens_k_new: its entries must be 0 to {shape[0]}, and never go down")
+    return counts
+
+
+def _window_hides(window_size: Window, queries: int, slots: int) -> bool:
+    """FlashAttention drops a window that covers the whole cache, and then rotates every query alike."""
+    left, right = read_window(window_size)
+    return 0 < left < slots or 0 < right < queries

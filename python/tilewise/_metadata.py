@@ -1,0 +1,63 @@
+"""FlashAttention-3's scheduler metadata.
+
+On a CPU a plan takes microseconds, so every call makes its own from the live lengths, and stale metadata
+cannot give a wrong result. The vector only records what it was made for.
+"""
+
+from typing import Any
+
+from tilewise._arguments import Window, integer, read_splits, read_window
+from tilewise._arrays import Array, dtype_for, empty, read_indices
+
+_VERSION = 1
+
+
+def get_scheduler_metadata(
+    batch_size: int,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    num_heads_q: int,
+    num_heads_kv: int,
+    headdim: int,
+    cache_seqlens: Array,
+    qkv_dtype: Any = None,
+    headdim_v: int | None = None,
+    cu_seqlens_q: Array | None = None,
+    cu_seqlens_k_new: Array | None = None,
+    cache_leftpad: Array | None = None,
+    page_size: int | None = None,
+    max_seqlen_k_new: int = 0,
+    causal: bool = False,
+    window_size: Window = (-1, -1),
+    attention_chunk: int = 0,
+    has_softcap: bool = False,
+    num_splits: int = 0,
+    pack_gqa: bool | None = None,
+    sm_margin: int = 0,
+) -> Any:
+    """Returns an opaque int32 vector, of `cache_seqlens`' kind, to pass as `scheduler_metadata`.
+
+    It fits any call with this batch size and these numbers of heads, and is refused by others. It is never
+    needed, and changes neither the result nor the speed: each call plans from its own lengths.
+    """
+    batch = integer("batch_size", batch_size)
+    read_indices("cache_seqlens", cache_seqlens, batch)
+    read_window(window_size)
+    read_splits(num_splits)
+    entries = (_VERSION, batch, integer("num_heads_q", num_heads_q), integer("num_heads_kv", num_heads_kv))
+    metadata = empty(cache_seqlens, (len(entries),), dtype_for(cache_seqlens, "int32"))
+    for index, entry in enumerate(entries):
+        metadata[index] = entry
+    return metadata
+
+
+def require_fit(metadata: Array, batch: int, heads: int, kv_heads: int) -> None:
+    # vLLM pads the vector with zeros.
+    version, *made_for = read_indices("scheduler_metadata", metadata)[:4].tolist() or [None]
+    if version != _VERSION:
+        raise ValueError("scheduler_metadata: it does not come from tilewise's get_scheduler_metadata")
+    if made_for != [batch, heads, kv_heads]:
+        raise ValueError(
+            f"scheduler_metadata: it was made for (batch, heads, KV heads) = {tuple(made_for)},"
+            f" not {(batch, heads, kv_heads)}"
+        )

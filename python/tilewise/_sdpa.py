@@ -1,0 +1,104 @@
+"""PyTorch's scaled_dot_product_attention."""
+
+import math
+from typing import Any
+
+from tilewise._arguments import number, read_scale
+from tilewise._arrays import Array, ArrayT, broadcast, shape_of
+from tilewise._heads_first import attend_heads_first
+
+Shape = tuple[int, ...]
+
+
+def scaled_dot_product_attention(
+    query: ArrayT,
+    key: Array,
+    value: Array,
+    attn_mask: Array | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> ArrayT:
+    """As `torch.nn.functional.scaled_dot_product_attention`, for inference. It works under torch.compile.
+
+    A backward pass through the result is an error. A row that sees no key gives zeros.
+
+    Args:
+        query: (..., heads, queries, head size), in float32, float16 or bfloat16. The leading axes broadcast.
+        key: (..., KV heads, keys, head size).
+        value: (..., KV heads, keys, value size).
+        attn_mask: Broadcasts to (..., heads, queries, keys). Floats are added to the scores; False hides.
+        dropout_p: Must be 0.
+        is_causal: Query i sees the keys up to i. The flash_attn functions align the last query instead.
+        scale: By default 1 / sqrt(head size).
+        enable_gqa: Lets the KV heads be any divisor of the heads.
+
+    Returns:
+        (..., heads, queries, value size), of the query's kind and type.
+    """
+    if number("dropout_p", dropout_p) != 0:
+        raise NotImplementedError("dropout_p: tilewise is for inference, and has no dropout")
+    q, k, v = shape_of("query", query), shape_of("key", key), shape_of("value", value)
+    terms = (None, read_scale("scale", scale), 0.0, bool(is_causal), False)
+    out: ArrayT
+    if (
+        len(q) == len(k) == len(v) == 4
+        and q[0] == k[0] == v[0]
+        and k[1] == v[1]
+        and (enable_gqa or q[1] == k[1])
+        and q[3] == k[3]
+        and k[2] == v[2]
+    ):
+        out = attend_heads_first(query, key, value, attn_mask, *terms)
+    else:
+        shape, arrays = _with_four_axes(query, key, value, attn_mask, enable_gqa)
+        out = attend_heads_first(*arrays, *terms).reshape(shape)
+    return out
+
+
+def _with_four_axes(query: Any, key: Any, value: Any, mask: Any, enable_gqa: bool) -> tuple[Shape, list[Any]]:
+    """Returns the result's shape, and the arrays with their leading axes broadcast and joined into one."""
+    arrays = {"query": query, "key": key, "value": value}
+    for name, array in arrays.items():
+        if len(array.shape) < 2:
+            raise ValueError(f"{name}: its shape is {tuple(array.shape)} but must be (..., tokens, size)")
+    if key.shape[-1] != query.shape[-1]:
+        raise ValueError(f"key: its head size is {key.shape[-1]}, but the query's is {query.shape[-1]}")
+    if value.shape[-2] != key.shape[-2]:
+        raise ValueError(f"value: it has {value.shape[-2]} tokens, but the key has {key.shape[-2]}")
+
+    rank = max([len(array.shape) for array in arrays.values()])
+    q, k, v = [_padded(array.shape, max(rank, 3)) for array in arrays.values()]
+    batch = _joint("value", _joint("key", q[:-3], k[:-3]), v[:-3])
+    (kv_heads,) = _joint("value", k[-3:-2], v[-3:-2])
+    heads = kv_heads if q[-3] == 1 and not enable_gqa else q[-3]
+    if kv_heads != 1 and kv_heads != heads and not enable_gqa:
+        raise ValueError(f"key: it has {kv_heads} heads and the query {heads}, which needs enable_gqa=True")
+
+    def joined(array: Any, tail: Shape) -> Any:
+        return broadcast(array, (*batch, *tail)).reshape((math.prod(batch), *tail))
+
+    if mask is not None:
+        scores = (*batch, heads, q[-2], k[-2])
+        shape = _padded(shape_of("attn_mask", mask), len(scores))
+        if len(shape) > len(scores) or _joint("attn_mask", scores, shape) != scores:
+            raise ValueError(f"attn_mask: its shape {tuple(mask.shape)} does not broadcast to {scores}")
+        mask = joined(mask, shape[-3:])
+    result = (*batch, heads, q[-2], v[-1])[-rank:]
+    return result, [
+        joined(query, (heads, *q[-2:])),
+        joined(key, (kv_heads, *k[-2:])),
+        joined(value, (kv_heads, *v[-2:])),
+        mask,
+    ]
+
+
+def _padded(shape: Shape, rank: int) -> Shape:
+    return (1,) * (rank - len(shape)) + tuple(shape)
+
+
+def _joint(name: str, known: Shape, shape: Shape) -> Shape:
+    if any([a != b and a != 1 and b != 1 for a, b in zip(known, shape, strict=True)]):
+        raise ValueError(f"{name}: its axes {shape} do not broadcast with {known}")
+    return tuple([b if a == 1 else a for a, b in zip(known, shape, strict=True)])

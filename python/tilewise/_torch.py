@@ -1,0 +1,56 @@
+"""What PyTorch must be told: an operator for torch.compile, and that there is no backward pass."""
+
+from typing import Any, NoReturn
+
+import torch
+
+from tilewise._heads_first import compute, empty_result
+
+
+def _refuse_gradient() -> NoReturn:
+    raise NotImplementedError("tilewise is for inference: its attention has no gradient")
+
+
+class RefuseBackward(torch.autograd.Function):
+    """The result comes in a list, or autograd would make it a view that cannot be changed in place."""
+
+    @staticmethod
+    def forward(ctx: Any, boxed: list[torch.Tensor], source: torch.Tensor) -> torch.Tensor:
+        return boxed[0].detach()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> NoReturn:
+        _refuse_gradient()
+
+
+attention = torch.library.custom_op(
+    "tilewise::attention",
+    compute,
+    mutates_args=(),
+    schema="(Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? sinks,"
+    " float scale, float softcap, bool causal, bool tokens_first) -> Tensor",
+)
+attention.register_fake(lambda query, key, value, *rest: empty_result(query, value, tokens_first=rest[-1]))
+
+
+# The compiler traces a backward pass that may never be run, so the refusal is an operator too.
+@torch.library.custom_op("tilewise::gradient", mutates_args=())
+def _gradient(upstream: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    _refuse_gradient()
+
+
+_gradient.register_fake(lambda upstream, source: torch.empty_like(source))
+
+
+def _remember(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+    ctx.save_for_backward(*inputs[:5])
+
+
+def _backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    return tuple(
+        _gradient(upstream, ctx.saved_tensors[index]) if needed else None
+        for index, needed in enumerate(ctx.needs_input_grad)
+    )
+
+
+attention.register_autograd(_backward, setup_context=_remember)

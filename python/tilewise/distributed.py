@@ -1,0 +1,101 @@
+"""Attention over a cache that is spread over the ranks of torch.distributed."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from tilewise._arguments import Window, require_tokens
+from tilewise._arrays import read_indices, result_dtype, shape_of, without_gradient
+from tilewise._attend import attend
+from tilewise._combine import flash_attn_combine
+
+__all__ = ["sharded_attention"]
+
+_NAMES = {
+    "scale": "softmax_scale",
+    "key_sequences.lengths": "cache_seqlens",
+    "key_sequences.page_table": "page_table",
+}
+
+
+def sharded_attention(
+    q: torch.Tensor,
+    k: torch.Tensor,
+    v: torch.Tensor,
+    *,
+    cache_seqlens: torch.Tensor | None = None,
+    page_table: torch.Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Window = (-1, -1),
+    softcap: float = 0.0,
+    sinks: torch.Tensor | None = None,
+    return_softmax_lse: bool = False,
+    group: dist.ProcessGroup | None = None,
+) -> Any:
+    """Attends to this rank's shard, and merges every rank's result by its log-sum-exp.
+
+    Every rank of the group must call it with the same `q` and options, and gets the same bits. A sequence's
+    keys are its shards in the order of the ranks. Only lengths and partial outputs travel, and a bad argument
+    on one rank raises an error on all. The arguments not listed here are those of `tilewise.flash_attn_func`.
+
+    Args:
+        k, v: This rank's shard, (batch, keys, KV heads, size), or its pages. It may be empty.
+        cache_seqlens: (batch). How many keys of each sequence this shard holds; by default, all its slots.
+        page_table: (batch, pages), into this rank's pages.
+        group: By default, all ranks.
+
+    Returns:
+        The output. With `return_softmax_lse`, a pair of that and the log-sum-exp, (batch, heads, queries).
+    """
+    rank = dist.get_rank(group)
+    options: dict[str, Any] = dict(
+        softmax_scale=softmax_scale,
+        causal=causal,
+        window_size=window_size,
+        softcap=softcap,
+        want_lse=True,
+        key_lengths=cache_seqlens,
+        page_table=page_table,
+    )
+    try:
+        if not isinstance(q, torch.Tensor):
+            raise TypeError(f"q: must be a PyTorch tensor, not {type(q).__name__}")
+        attend(_NAMES, q, k, v, sinks=sinks, only_check=True, **options)
+    except Exception:
+        _gather(torch.full((4,), -1), group)  # or the others would wait for ever
+        raise
+    shape = (*q.shape[:3], require_tokens("v", v, False)[3])
+    for other, their_shape in enumerate(_gather(torch.tensor(shape), group).tolist()):
+        if their_shape[0] < 0:
+            raise RuntimeError(f"rank {other} refused its arguments")
+        if tuple(their_shape) != shape:
+            raise ValueError(f"q: the output would be {shape} here, but {tuple(their_shape)} on rank {other}")
+
+    slots = k.shape[1] * (1 if page_table is None else shape_of("page_table", page_table)[1])
+    own = np.full(shape[0], slots) if cache_seqlens is None else read_indices("cache_seqlens", cache_seqlens)
+    # The queries are a sequence's last tokens, and positions count from this shard's first key.
+    first_positions = _gather(torch.from_numpy(own), group)[rank:].sum(0) - shape[1]
+    out, lse = attend(
+        _NAMES,
+        q,
+        k,
+        v,
+        out=q.new_empty(shape, dtype=torch.float32),
+        first_positions=first_positions,
+        sinks=sinks if rank == 0 else None,
+        **options,
+    )
+
+    parts = _gather(torch.cat([out.detach(), lse.transpose(1, 2).unsqueeze(3)], 3), group)
+    merged, lse = flash_attn_combine(parts[..., :-1], parts[..., -1], out_dtype=result_dtype(q))
+    merged = without_gradient(merged, out)
+    return (merged, lse.transpose(1, 2)) if return_softmax_lse else merged
+
+
+def _gather(own: torch.Tensor, group: dist.ProcessGroup | None) -> torch.Tensor:
+    gathered = own.new_empty((dist.get_world_size(group), *own.shape))
+    dist.all_gather(list(gathered), own, group)
+    return gathered
