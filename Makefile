@@ -3,18 +3,19 @@ BUILD ?= build
 JOBS ?= $(shell nproc 2>/dev/null || echo 2)
 
 BUILD_PACKAGES := g++ cmake ninja-build libcli11-dev nlohmann-json3-dev
-TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev
+TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev python3-dev
 LINT_PACKAGES := git clang-format clang-tidy libomp-dev shellcheck
 
 VENV := $(BUILD)/venv
-PYTEST := TILEWISE_TEST_BUILD="$(abspath $(BUILD))" $(VENV)/bin/pytest -q
+WITH_PACKAGE := PYTHONPATH="$(abspath $(BUILD))/python"
+PYTEST := $(WITH_PACKAGE) TILEWISE_TEST_BUILD="$(abspath $(BUILD))" $(VENV)/bin/pytest -q
 DEMO_MODEL := $(BUILD)/demo/SmolLM2-135M-Instruct-f16.gguf
 CONDA_HOSTS := $(BUILD)/hosts
 
 # Names a generator only for a new folder, which plain CMake may have set up with another.
 configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,$$(command -v ninja >/dev/null && echo -G Ninja))
 
-.PHONY: all run test test-build test-sanitized test-hosts lint demo clean
+.PHONY: all run test test-build test-sanitized test-hosts test-pytorch test-wheel bench-pytorch lint demo clean
 .NOTPARALLEL:
 
 all:
@@ -25,13 +26,14 @@ all:
 run: all
 	@$(BUILD)/bin/tilewise bench
 
-test: test-build $(VENV)/ready
+test: test-build
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 	$(PYTEST)
 
-test-build:
+test-build: $(VENV)/ready
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
-	@$(call configure,$(BUILD)) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON
+	@$(call configure,$(BUILD)) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON \
+		-DTILEWISE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(VENV))/bin/python"
 	@cmake --build $(BUILD) -j $(JOBS)
 
 test-sanitized:
@@ -40,10 +42,19 @@ test-sanitized:
 	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention
 	ctest --test-dir $(BUILD)/sanitized -j $(JOBS) --output-on-failure --no-tests=error
 
-test-hosts: all $(VENV)/ready $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bin/llama-server
+test-hosts: test-build $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bin/llama-server
 	TILEWISE_TEST_MODEL="$(abspath $(DEMO_MODEL))" $(PYTEST) tests/hosts
 
-lint: test-build $(VENV)/ready
+test-pytorch: test-build $(VENV)/pytorch
+	$(PYTEST) tests/pytorch
+
+test-wheel: test-build
+	$(PYTEST) tests/wheel
+
+bench-pytorch: test-build $(VENV)/pytorch
+	$(WITH_PACKAGE) $(VENV)/bin/python bench/beside_pytorch.py
+
+lint: test-build $(VENV)/pytorch
 	@scripts/install-packages $(LINT_PACKAGES)
 	scripts/lint $(BUILD)
 
@@ -57,6 +68,10 @@ $(VENV)/ready: requirements-dev.txt
 	@scripts/install-packages python3 python3-venv ca-certificates
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet -r requirements-dev.txt
+	@touch $@
+
+$(VENV)/pytorch: requirements-pytorch.txt $(VENV)/ready
+	$(VENV)/bin/pip install --quiet --no-compile -r requirements-pytorch.txt
 	@touch $@
 
 $(DEMO_MODEL): | $(VENV)/ready

@@ -1,6 +1,7 @@
 #include "bench/cases.h"
 
 #include <charconv>
+#include <vector>
 
 #include "core/error.h"
 
@@ -27,7 +28,7 @@ MaskShape parse_mask(std::string_view argument, std::string_view words) {
 std::span<const Case> builtin_cases() {
     using enum Pattern;
     using enum Format;
-    static constexpr std::array kCases{
+    static const std::array kCases{
         Case{"prefill-qwen3-0.6b", 16, 8, 128, 512, 8192},
         Case{"prefill-qwen2-7b", 28, 4, 128, 512, 4096},
         Case{"prefill-gemma3-4b", 8, 4, 256, 512, 8192},
@@ -50,6 +51,37 @@ std::span<const Case> builtin_cases() {
         Case{"decode-q4_0-16k", 32, 8, 128, 1, 16384, {}, q4_0},
         Case{"decode-draft-4-tokens", 32, 8, 128, 4, 8192},
     };
+    return kCases;
+}
+
+std::span<const Case> paged_cases() {
+    static const std::vector<Case> kCases = [] {
+        const std::array models{Case{"qwen32b-tp2", 20, 4, 128}, Case{"qwen32b-tp1", 40, 8, 128},
+                                Case{"llama8b", 32, 8, 128}};
+        std::vector<Case> cases;
+        const auto add = [&](std::string name, Case shape, int64_t queries, int64_t keys, Paging paging) {
+            shape.name = std::move(name);
+            shape.queries = queries;
+            shape.keys = keys;
+            shape.paging = paging;
+            cases.push_back(std::move(shape));
+        };
+        for (const int64_t page_size : {16, 1}) {
+            for (const Case& model : models) {
+                for (const int64_t thousands : {1, 2, 4, 8, 16}) {
+                    add(text("paged", page_size, "-", model.name, "-", thousands, "k"), model, 1,
+                        thousands * 1024, {page_size});
+                }
+            }
+        }
+        for (const int64_t thousands : {1, 16})
+            add(text("wide-table-", thousands, "k"), models[2], 1, thousands * 1024, {16, 100});
+        for (const int64_t decodes : {64, 256}) {
+            add(text("serving-", decodes), models[2], decodes, 2048, {16});
+            add(text("serving-", decodes, "-and-prefill"), models[2], decodes, 2048, {16, 1, 256});
+        }
+        return cases;
+    }();
     return kCases;
 }
 

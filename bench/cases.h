@@ -1,8 +1,8 @@
-// The built-in workload: attention as llama.cpp issues it, at the shapes of published models.
+// The built-in workloads, at the shapes of published models.
 #pragma once
 
 #include <span>
-#include <string_view>
+#include <string>
 
 #include "core/format.h"
 
@@ -25,8 +25,16 @@ struct MaskShape {
 // From "causal", "window:1024" and so on. Throws InvalidArgument, naming `argument`.
 MaskShape parse_mask(std::string_view argument, std::string_view words);
 
+// With a page size, `queries` sequences decode one token each. A lone one has `keys` keys, and a batch up to
+// that.
+struct Paging {
+    int64_t page_size = 0;
+    int64_t table_factor = 1;  // how many times wider than needed the page table is
+    int64_t prefill = 0;       // the tokens of one more sequence, which has as many in the cache already
+};
+
 struct Case {
-    std::string_view name;
+    std::string name;
     int64_t heads;
     int64_t kv_heads;
     int64_t head_size;
@@ -35,10 +43,15 @@ struct Case {
     MaskShape mask{};
     Format cache = Format::f16;
     bool sinks = false;
+    Paging paging{};
 
-    std::string_view group() const { return name.substr(0, name.find('-')); }
+    std::string group() const { return name.substr(0, name.find('-')); }
 };
 
+// As llama.cpp issues them.
 std::span<const Case> builtin_cases();
+
+// As a serving engine issues them.
+std::span<const Case> paged_cases();
 
 }  // namespace tilewise::bench

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "bench/paging.h"
+
 namespace tilewise::bench {
 namespace {
 
@@ -14,7 +16,8 @@ constexpr int64_t kMostColdQueries = 64;
 
 std::vector<Attention> make_layers(Workload& work) {
     const Attention& op = work.op;
-    const int64_t bytes = op.most_keys() * op.kv_heads() * (op.k.row_bytes() + op.v.row_bytes());
+    const int64_t bytes =
+        op.k.shape[0] * op.k.shape[1] * op.kv_heads() * (op.k.row_bytes() + op.v.row_bytes());
     const int64_t count =
         op.most_queries() > kMostColdQueries ? 1 : std::clamp<int64_t>(kColdBytes / bytes, 1, 128);
     std::vector<Attention> layers(count, op);
@@ -42,9 +45,17 @@ Measurement measure(const Case& shape, Backend& backend, const RunOptions& optio
     result.correct = result.accuracy.within(tolerance(work.op));
 
     const std::vector<Attention> layers = make_layers(work);
-    const auto time = [&](Techniques techniques) {
+    std::vector<Attention> baseline;
+    for (const Attention& layer : layers) {
+        for (const Attention& op : baseline_of(shape, layer)) baseline.push_back(op);
+    }
+    // The checks count, since they read the page table.
+    const auto time = [&](const std::vector<Attention>& calls, Techniques techniques) {
         const double total = seconds_of([&] {
-            for (const Attention& layer : layers) backend.run(layer, {options.threads, techniques});
+            for (const Attention& op : calls) {
+                check_description(op);
+                backend.run(op, {options.threads, techniques});
+            }
         });
         return total / static_cast<double>(layers.size());
     };
@@ -52,11 +63,18 @@ Measurement measure(const Case& shape, Backend& backend, const RunOptions& optio
     std::vector<double> floors;
     std::vector<double> shares;
     std::vector<double> gains;
+    std::vector<double> costs;
     double floor_before = floor.seconds(work);
     for (double spent = 0; times.size() < kLeastRounds || spent < seconds;) {
         spent += seconds_of([&] {
-            times.push_back(time(options.techniques));
-            if (options.techniques != Techniques{}) gains.push_back(times.back() / time({}));
+            // What runs first after the floor's loops is slower, so a case and its baseline take turns at
+            // that.
+            const bool baseline_first = times.size() % 2 == 1;
+            double plain = baseline_first ? time(baseline, options.techniques) : 0;
+            times.push_back(time(layers, options.techniques));
+            if (!baseline_first) plain = time(baseline, options.techniques);
+            if (!baseline.empty()) costs.push_back(times.back() / plain);
+            if (options.techniques != Techniques{}) gains.push_back(times.back() / time(layers, {}));
             const double floor_after = floor.seconds(work);
             floors.push_back(std::min(std::exchange(floor_before, floor_after), floor_after));
             shares.push_back(floors.back() / times.back());
@@ -66,6 +84,7 @@ Measurement measure(const Case& shape, Backend& backend, const RunOptions& optio
     result.floor_seconds = median(floors);
     result.share_of_floor = median(shares);
     if (!gains.empty()) result.gain = median(gains);
+    if (!costs.empty()) result.cost = median(costs);
     return result;
 }
 

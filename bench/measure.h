@@ -16,6 +16,7 @@ struct Measurement {
     double floor_seconds = 0;
     double share_of_floor = 0;
     std::optional<double> gain;  // the time with some techniques off over the time with all on
+    std::optional<double> cost;  // the time over that of the case's baseline
 };
 
 // Runs at least three rounds, and more until `seconds` have passed.

@@ -31,6 +31,12 @@ Filler noise(uint32_t seed, float deviation) {
     };
 }
 
+Tensor without_data(std::string_view name, Format format, Shape shape) {
+    Shape strides{};
+    dense_strides(name, format, kMaxRank, shape.data(), strides.data());
+    return make_tensor(name, nullptr, format, kMaxRank, shape.data(), strides.data());
+}
+
 Tensor TensorStore::make(Format format, std::vector<int64_t> shape, const Filler& filler) {
     const auto rank = static_cast<int>(shape.size());
     Shape strides{};

@@ -19,6 +19,9 @@ void fill(const Tensor& tensor, const Filler& filler);
 // Uniform, with a mean of 0 and the given standard deviation.
 Filler noise(uint32_t seed, float deviation = 1);
 
+// Row-major, and enough to plan with.
+Tensor without_data(std::string_view name, Format format, Shape shape);
+
 // Keeps tensors alive.
 class TensorStore {
 public:

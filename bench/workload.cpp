@@ -1,5 +1,7 @@
 #include "bench/workload.h"
 
+#include "bench/paging.h"
+
 namespace tilewise::bench {
 namespace {
 
@@ -41,12 +43,6 @@ Tensor make_mask(const Case& shape, TensorStore& store) {
     return mask;
 }
 
-Tensor without_data(std::string_view name, Format format, Shape shape) {
-    Shape strides{};
-    dense_strides(name, format, kMaxRank, shape.data(), strides.data());
-    return make_tensor(name, nullptr, format, kMaxRank, shape.data(), strides.data());
-}
-
 void count_visible(Workload& work) {
     const Attention& op = work.op;
     std::vector<bool> seen(op.most_keys());
@@ -64,6 +60,10 @@ void count_visible(Workload& work) {
 
 Workload describe_case(const Case& shape) {
     Workload work;
+    if (shape.paging.page_size > 0) {
+        describe_pages(shape, work);
+        return work;
+    }
     work.op.q = work.op.out =
         without_data("q", Format::f32, {1, shape.queries, shape.heads, shape.head_size});
     work.op.k = work.op.v = without_data("k", shape.cache, {1, shape.keys, shape.kv_heads, shape.head_size});

@@ -1,5 +1,5 @@
-// A case's tensors, laid out as llama.cpp lays them out: float32 queries, a cache with the heads of a key
-// side by side, and a float16 additive mask.
+// A case's tensors: float32 queries, a cache with the heads of a key side by side, and either a float16
+// additive mask, as in llama.cpp, or a page table.
 #pragma once
 
 #include "bench/cases.h"
@@ -15,7 +15,8 @@ struct Workload {
     int64_t visible_keys = 0;   // that some token sees
 };
 
-// Only the mask has data, which is enough to plan. Throws InvalidArgument for an impossible shape.
+// Only the mask and the indices have data, which is enough to plan. Throws InvalidArgument for an impossible
+// shape.
 Workload describe_case(const Case& shape);
 
 // With seeded random data.

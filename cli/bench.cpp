@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
-#include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/kernel_set.h"
 #include "bench/measure.h"
 #include "commands.h"
 #include "core/error.h"
@@ -24,20 +24,26 @@ double hidden_share(const BlockCounts& blocks) {
            static_cast<double>(blocks.hidden + blocks.clear + blocks.mixed);
 }
 
-void print_heading(const BenchOptions& options, std::string_view instruction_set) {
+void print_heading(const BenchOptions& options, std::string_view device) {
     const bool compares = options.run.techniques != Techniques{};
-    std::printf("tilewise %s on the cpu (%s), %d threads\n", tilewise_version(),
-                std::string(instruction_set).c_str(), options.run.threads.count());
+    const bool paged = options.cases[0].paging.page_size > 0;
+    std::printf("tilewise %s on the %s (%s), %d threads\n", tilewise_version(), std::string(device).c_str(),
+                std::string(cpu::best_kernels().name).c_str(), options.run.threads.count());
+    if (paged)
+        std::puts(
+            "cost: the time over that with a contiguous cache, a tight page table, or the batch's parts run "
+            "apart");
     if (compares) std::puts("gain: how many times faster the case runs with nothing turned off");
-    std::printf("\n%-26s %9s %9s %9s %8s %8s%s\n", "case", "ms", "floor ms", "of floor", "skipped", "error",
-                compares ? "     gain" : "");
+    std::printf("\n%-26s %9s %9s %9s %8s %8s%s%s\n", "case", "ms", "floor ms", "of floor", "skipped", "error",
+                compares ? "     gain" : "", paged ? "     cost" : "");
 }
 
 void print_row(const bench::Case& shape, const Measurement& result) {
-    std::printf("%-26s %9.3f %9.3f %9.2f %7.0f%% %8.0e", std::string(shape.name).c_str(),
-                result.seconds * 1e3, result.floor_seconds * 1e3, result.share_of_floor,
-                100 * hidden_share(result.report.blocks), result.accuracy.overall);
+    std::printf("%-26s %9.3f %9.3f %9.2f %7.0f%% %8.0e", shape.name.c_str(), result.seconds * 1e3,
+                result.floor_seconds * 1e3, result.share_of_floor, 100 * hidden_share(result.report.blocks),
+                result.accuracy.overall);
     if (result.gain) std::printf(" %7.2fx", *result.gain);
+    if (result.cost) std::printf(" %7.2fx", *result.cost);
     std::puts(result.correct ? "" : "  WRONG");
     std::fflush(stdout);
 }
@@ -49,7 +55,7 @@ void print_summary(const std::vector<bench::Case>& cases, const std::vector<Meas
         for (; end < cases.size() && cases[end].group() == cases[first].group(); ++end) {
             logs += std::log(results[end].share_of_floor);
         }
-        std::printf("%s %s %.2f", first == 0 ? "" : ",", std::string(cases[first].group()).c_str(),
+        std::printf("%s %s %.2f", first == 0 ? "" : ",", cases[first].group().c_str(),
                     std::exp(logs / static_cast<double>(end - first)));
     }
     std::puts("");
@@ -65,6 +71,7 @@ Json as_json(const bench::Case& shape, const Measurement& result) {
               {"correct", result.correct},
               {"blocks", {{"hidden", blocks.hidden}, {"clear", blocks.clear}, {"mixed", blocks.mixed}}}};
     if (result.gain) json["gain"] = *result.gain;
+    if (result.cost) json["cost"] = *result.cost;
     return json;
 }
 
@@ -73,19 +80,21 @@ void show_progress(const BenchOptions& options, size_t index, bool done) {
     const bool terminal = isatty(STDERR_FILENO) != 0;
     if (done && terminal) std::fputs("\r\033[K", stderr);
     if (done || !(terminal || options.json)) return;
-    std::fprintf(stderr, "[%zu/%zu] %s%s", index + 1, options.cases.size(),
-                 std::string(options.cases[index].name).c_str(), terminal ? "" : "\n");
+    std::fprintf(stderr, "[%zu/%zu] %s%s", index + 1, options.cases.size(), options.cases[index].name.c_str(),
+                 terminal ? "" : "\n");
 }
 
 }  // namespace
 
 int run_bench(const BenchOptions& options) {
-    if (!may_run(Settings::from_environment(), Op::attention)) {
+    const Settings settings = Settings::from_environment();
+    if (!may_run(settings, Op::attention))
         reject("TILEWISE_DEVICES and TILEWISE_OPS leave no device for attention");
-    }
-    cpu::CpuBackend backend;
+    const std::vector<Placement> placements = available_backends();
+    const auto allowed = [&](const Placement& placement) { return settings.allows(placement.device); };
+    Backend& backend = *std::find_if(placements.begin(), placements.end(), allowed)->backend;
     const bench::Floor floor(options.run.threads);
-    if (!options.json) print_heading(options, backend.kernels().name);
+    if (!options.json) print_heading(options, backend.name());
 
     std::vector<Measurement> results;
     Json rows = Json::array();
@@ -99,7 +108,7 @@ int run_bench(const BenchOptions& options) {
     if (options.json) {
         const Json json{{"version", kBenchJsonVersion},
                         {"device", backend.name()},
-                        {"instruction_set", backend.kernels().name},
+                        {"instruction_set", cpu::best_kernels().name},
                         {"threads", options.run.threads.count()},
                         {"cases", rows}};
         std::puts(json.dump(2).c_str());

@@ -48,7 +48,8 @@ void draw_map(const Attention& op, const Plan& plan) {
     const BlockCounts& counts = plan.blocks;
     std::cout << "\nBlocks   " << counts.hidden << " hidden, " << counts.clear << " clear, " << counts.mixed
               << " mixed: "
-              << percent(static_cast<double>(counts.hidden), static_cast<double>(bands * blocks))
+              << percent(static_cast<double>(counts.hidden),
+                         static_cast<double>(counts.hidden + counts.clear + counts.mixed))
               << "% are skipped.\n"
               << "Bands    " << bands << ", of tokens that see much the same keys. A block is a band by "
               << kBlockKeys << " keys.\n";

@@ -33,7 +33,9 @@ public:
         shape.add_option("--mask", mask_, "none, causal, blocks, window:N, slots:N or interleaved:N")
             ->capture_default_str();
         shape.add_option("--type", type_, "The cache's type, such as f16 or q8_0")->capture_default_str();
-        command.add_option("case", filter_, "Only the built-in cases whose name contains this");
+        command.add_option("case", filter_,
+                           "Only the built-in cases whose name contains this; paged, wide and serving ones "
+                           "run only if named");
         shape_flags_ = &shape;
     }
 
@@ -75,14 +77,16 @@ private:
     }
 
     std::vector<bench::Case> matching_cases() const {
-        std::vector<bench::Case> found;
         std::string names;
-        for (const bench::Case& shape : bench::builtin_cases()) {
-            if (shape.name.find(filter_) != std::string_view::npos) found.push_back(shape);
-            names += text("\n  ", shape.name);
+        for (const auto suite : {bench::builtin_cases(), bench::paged_cases()}) {
+            std::vector<bench::Case> found;
+            for (const bench::Case& shape : suite) {
+                if (shape.name.find(filter_) != std::string::npos) found.push_back(shape);
+                names += text("\n  ", shape.name);
+            }
+            if (!found.empty()) return found;
         }
-        if (found.empty()) reject("case: no name contains \"", filter_, "\". The cases are:", names);
-        return found;
+        reject("case: no name contains \"", filter_, "\". The cases are:", names);
     }
 
     int threads_ = 0;

@@ -35,12 +35,17 @@ constexpr std::array kTypes{
     throw nb::builtin_exception(kind, (name + (": " + reason)).c_str());
 }
 
+std::string attribute_text(nb::handle array, const char* attribute) {
+    const nb::object value = array.attr(attribute);
+    return nb::str(nb::handle(value)).c_str();
+}
+
 template <class Matches>
 tilewise_type find_type(const char* name, nb::handle array, Matches matches) {
     const auto* found = std::find_if(kTypes.begin(), kTypes.end(), matches);
     if (found != kTypes.end()) return found->type;
     refuse(nb::exception_type::type_error, name,
-           std::string("its type is ") + nb::str(array.attr("dtype")).c_str() +
+           "its type is " + attribute_text(array, "dtype") +
                ", but tilewise takes float32, float16, bfloat16, float8_e4m3fn, bool, int32 and int64");
 }
 
@@ -101,7 +106,7 @@ void Arrays::view_torch(const char* name, nb::handle array, Held& held) {
     nb::ndarray<nb::ro>& capsule = held.capsule;
     if (!nb::cast<bool>(array.attr("is_cpu"))) {
         refuse(nb::exception_type::value_error, name,
-               std::string("it is on ") + nb::str(array.attr("device")).c_str() + ", but must be on the CPU");
+               "it is on " + attribute_text(array, "device") + ", but must be on the CPU");
     }
     try {
         capsule = nb::cast<nb::ndarray<nb::ro>>(loaded_torch()->to_dlpack(array), false);

@@ -139,6 +139,8 @@ def flash_attn_with_kvcache(
             missing = "k" if k is None else "v" if v is None else "cache_seqlens"
             raise ValueError(f"{missing}: appending needs k, v and cache_seqlens")
         cached = read_indices("cache_seqlens", cache_seqlens, batch)
+        if cached.min(initial=0) < 0:
+            raise ValueError(f"cache_seqlens: an entry is {cached.min()}, but must not be negative")
         new_offsets = (
             None
             if cu_seqlens_k_new is None

@@ -29,6 +29,13 @@ def test_bench_measures_the_gain_of_what_is_turned_off(tilewise):
     assert case["gain"] > 0
 
 
+@pytest.mark.parametrize("name", ["paged1-qwen32b-tp2-1k", "wide-table-1k", "serving-64-and-prefill"])
+def test_bench_compares_a_paged_case_with_its_baseline(tilewise, name):
+    (case,) = json.loads(tilewise("bench", name, "--json", "--seconds", 0).stdout)["cases"]
+    assert case["correct"]
+    assert case["cost"] > 0
+
+
 def test_bench_table_shows_blocks_skipped(tilewise):
     done = tilewise("bench", *SMALL, "--queries", 4, "--mask", "slots:4", "--type", "q8_0", "--seconds", 0)
     assert done.returncode == 0

@@ -12,8 +12,6 @@ public:
     Report run(const Attention& op, const RunOptions& options) override;
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) const override;
 
-    const KernelSet& kernels() const { return kernels_; }
-
 private:
     const KernelSet& kernels_;
     CpuPlan plan_;

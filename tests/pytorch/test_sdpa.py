@@ -1,0 +1,110 @@
+"""scaled_dot_product_attention, held to PyTorch's own in float64."""
+
+import pytest
+import torch
+from torch.nn import functional
+
+from tilewise import scaled_dot_product_attention
+
+
+def randn(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+def assert_as_pytorch(function, *tensors, **options):
+    wide = [tensor.double() if tensor.is_floating_point() else tensor for tensor in tensors]
+    expected = functional.scaled_dot_product_attention(*wide, **options).to(tensors[0].dtype)
+    found = function(*tensors, **options)
+    torch.testing.assert_close(found, expected)
+    assert found.is_contiguous()
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize(
+    ("q", "k", "v", "options"),
+    [
+        ((2, 4, 50, 32), (2, 4, 70, 32), (2, 4, 70, 16), {}),
+        ((2, 4, 70, 32), (2, 4, 5, 32), (2, 4, 5, 32), {"scale": 0.01}),
+        ((2, 6, 1, 32), (2, 2, 70, 32), (2, 2, 70, 32), {"enable_gqa": True, "scale": 0.4}),
+        ((3, 2, 6, 5, 8), (3, 1, 2, 9, 8), (1, 2, 2, 9, 8), {"enable_gqa": True}),
+        ((2, 4, 5, 8), (1, 1, 9, 8), (4, 9, 8), {}),
+        ((2, 1, 5, 8), (2, 3, 9, 8), (2, 3, 9, 8), {}),
+        ((3, 5, 8), (3, 9, 8), (3, 9, 4), {}),
+        ((5, 8), (9, 8), (9, 4), {}),
+        ((2, 4, 0, 8), (2, 4, 9, 8), (2, 4, 9, 8), {}),
+        ((2, 4, 5, 8), (2, 4, 0, 8), (2, 4, 0, 8), {}),
+    ],
+)
+def test_shapes(q, k, v, options, is_causal):
+    assert_as_pytorch(
+        scaled_dot_product_attention, randn(*q), randn(*k), randn(*v).cos(), is_causal=is_causal, **options
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("leading", [(2, 4), (3, 2, 4)])
+@pytest.mark.parametrize("mask", [randn(5, 9) > 1, randn(2, 1, 1, 9) > 0, randn(1, 4, 5, 9)])
+def test_masks_and_types(dtype, leading, mask):
+    tensors = [randn(*leading, tokens, size).to(dtype) for tokens, size in [(5, 8), (9, 8), (9, 4)]]
+    assert_as_pytorch(scaled_dot_product_attention, *tensors, mask)
+
+
+def test_numpy_arrays_work_too():
+    q, k = randn(2, 5, 8), randn(9, 8)
+    found = scaled_dot_product_attention(q.numpy(), k.numpy(), k.numpy(), is_causal=True)
+    assert (found == scaled_dot_product_attention(q, k, k, is_causal=True).numpy()).all()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compiles_into_one_graph(dynamic):
+    torch.compiler.reset()
+    compiled = torch.compile(scaled_dot_product_attention, fullgraph=True, dynamic=dynamic)
+    for keys in (9, 30):
+        assert_as_pytorch(
+            compiled,
+            randn(2, 4, 5, 8),
+            randn(2, 2, keys, 8),
+            randn(2, 2, keys, 4),
+            is_causal=True,
+            enable_gqa=True,
+            scale=0.3,
+        )
+    assert_as_pytorch(compiled, randn(3, 5, 8), randn(9, 8), randn(9, 4), randn(5, 9) > 0)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_gradient_is_an_error(compiled):
+    attend = scaled_dot_product_attention
+    attend = torch.compile(attend, fullgraph=True, backend="aot_eager") if compiled else attend
+    q, v = randn(1, 2, 5, 8), randn(1, 2, 5, 8).requires_grad_()
+    out = attend(q, q, v)
+    with pytest.raises(NotImplementedError, match="no gradient"):
+        (out + v).sum().backward()
+    with torch.no_grad():
+        assert not attend(q, q, v).requires_grad
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("dropout_p", 0.1),
+        ("query", randn(2, 4, 5, 8).double()),
+        ("query", randn(8)),
+        ("key", randn(2, 4, 9, 7)),
+        ("key", randn(3, 4, 9, 8)),
+        ("key", randn(2, 4, 9, 8).to("meta")),
+        ("key", randn(2, 4, 9, 8).to_sparse()),
+        ("value", randn(2, 4, 8, 8)),
+        ("attn_mask", randn(5, 8)),
+        ("attn_mask", randn(5, 9).long()),
+    ],
+)
+def test_an_error_names_the_argument(name, value):
+    call = {"query": randn(2, 4, 5, 8), "key": randn(2, 4, 9, 8), "value": randn(2, 4, 9, 8), name: value}
+    with pytest.raises((TypeError, ValueError, NotImplementedError), match=f"^{name}: "):
+        scaled_dot_product_attention(**call)
+
+
+def test_groups_must_be_asked_for():
+    with pytest.raises(ValueError, match="enable_gqa"):
+        scaled_dot_product_attention(randn(1, 4, 5, 8), randn(1, 2, 9, 8), randn(1, 2, 9, 8))

@@ -1,0 +1,41 @@
+"""Builds the last commit from its git URL, and installs that wheel in a new environment outside the checkout."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def environment(execute, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("new environment")
+
+    def must(*command):
+        done = execute(*command, PYTHONPATH="")
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    must(sys.executable, "-m", "venv", folder)
+    pip = [folder / "bin/python", "-m", "pip"]
+    must(*pip, "wheel", "--no-deps", "--wheel-dir", folder, f"git+{CHECKOUT.as_uri()}")
+    must(*pip, "install", *folder.glob("tilewise-*.whl"))
+    return folder
+
+
+def test_the_package_works_and_is_typed(execute, environment):
+    done = execute(environment / "bin/python", "-I", CHECKOUT / "examples/paged_decode.py")
+    assert "step 2: [1.0, 11.0]" in done.stdout, done.stderr
+    assert list(environment.glob("lib/python*/site-packages/tilewise/py.typed"))
+    assert not list(environment.rglob("*gomp*"))
+
+
+def test_the_command_finds_its_plugin(execute, build, environment):
+    done = execute(environment / "bin/tilewise", "doctor", build / "mocks/shared/llama-mock")
+    assert "served, ggml 0.12.0" in done.stdout, done.stderr
+
+
+def test_the_package_finds_its_plugin(execute, environment):
+    program = "from tilewise._llama_cpp import _library; print(_library('libggml-tilewise.so').resolve())"
+    done = execute(environment / "bin/python", "-I", "-c", program)
+    assert Path(done.stdout.strip()) == (environment / "lib/libggml-tilewise.so").resolve()
