@@ -1,6 +1,22 @@
 #include "plan/mask_map.h"
 
+#include <bit>
+
 namespace tilewise {
+namespace {
+
+// Ends an extent at its last visible key before `end`.
+KeyRange cut_short(KeyRange extent, const uint64_t* visible, int64_t end) {
+    if (extent.end <= end) return extent;
+    extent.end = end;
+    for (int64_t block = end_block(extent) - 1; block >= first_block(extent); --block) {
+        const uint64_t bits = visible[block] & range_bits(extent, block);
+        if (bits != 0) return {extent.first, (block + 1) * kBlockKeys - std::countl_zero(bits)};
+    }
+    return {};
+}
+
+}  // namespace
 
 void MaskMap::reset(const Attention& op) {
     shape_ = {};
@@ -38,7 +54,10 @@ TokenKeys MaskMap::token_keys(const Attention& op, RowIndex row) const {
     const auto along = [&](int axis, int64_t index) { return shape_[axis] == 1 ? 0 : index; };
     const int64_t index =
         (along(0, row.batch) * shape_[1] + along(1, row.head)) * shape_[2] + along(2, row.token);
-    return {allowed.meet(extents_[index]), visible_ + index * blocks_, biased_ + index * blocks_};
+    const uint64_t* visible = visible_ + index * blocks_;
+    // Rows are marked as far as the longest sequence, which must not sway the bands of a shorter one.
+    const KeyRange extent = cut_short(extents_[index], visible, op.keys(row.batch));
+    return {allowed.meet(extent), visible, biased_ + index * blocks_};
 }
 
 }  // namespace tilewise
