@@ -28,7 +28,7 @@ void merge_row(const Merge& op, int64_t batch, int64_t token, int64_t head) {
     std::array<float, kMaxHeadSize> values;
     std::fill_n(sums.begin(), size, 0.0F);
     for (const Merge::Part& part : op.parts) {
-        if (weight_of(part) == 0) continue;  // its values may be anything
+        if (lse_of(part) == -kInfinity) continue;  // its values may be anything
         const float share = weight_of(part) / total;
         part.out.read_row(part.out.row(batch, token, head), values.data());
         for (int64_t i = 0; i < size; ++i) sums[i] += share * values[i];
