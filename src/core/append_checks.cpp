@@ -60,8 +60,8 @@ void check_room(const Append& op) {
         const int64_t end = op.cached(batch) + op.tokens(batch);
         const int64_t capacity = sequences.capacity(op.k_cache, batch);
         if (sequences.padding(batch) + end > capacity) {
-            reject("cache_sequences.lengths: sequence ", batch, " would need ",
-                   sequences.padding(batch) + end, " slots, but has ", capacity);
+            reject(sequences.lengths ? "cache_sequences.lengths" : "k_cache", ": sequence ", batch,
+                   " would need ", sequences.padding(batch) + end, " slots, but has ", capacity);
         }
         check_pages("cache_sequences", sequences, op.k_cache, batch, op.cached(batch), end);
     }
@@ -91,7 +91,8 @@ void check_rotary(const Append& op) {
     for_each_token(op, [&](int64_t batch, int64_t token) {
         const int64_t position = op.rotary_position(batch, token);
         if (op.target(batch, token) && (position < 0 || position >= cos.shape[2])) {
-            reject("rotary_cos: it has ", cos.shape[2], " positions, but a token stands at ", position);
+            reject(op.rotary_positions ? "rotary_positions" : "rotary_cos", ": a token stands at ", position,
+                   ", but the rotary tables have ", cos.shape[2], " positions");
         }
     });
 }
