@@ -124,9 +124,9 @@ tilewise_status tilewise_attention_check(tilewise_context* context, const tilewi
 
 tilewise_status tilewise_plan_create(tilewise_context* context, const tilewise_attention_desc* desc,
                                      int64_t most_keys, tilewise_plan** plan) {
+    if (plan == nullptr) return tilewise::fail(TILEWISE_INVALID_ARGUMENT, "plan: must not be null");
+    *plan = nullptr;
     return with_scheduler(context, [&](Scheduler& scheduler) {
-        if (plan == nullptr) reject("plan: must not be null");
-        *plan = nullptr;
         *plan = new tilewise_plan{context, scheduler.plan_ahead(tilewise::read_attention(desc), most_keys)};
     });
 }
@@ -141,9 +141,8 @@ tilewise_status tilewise_plan_run(tilewise_plan* plan, const tilewise_attention_
                                   size_t workspace_size) {
     if (plan == nullptr) return tilewise::fail(TILEWISE_INVALID_ARGUMENT, "plan: must not be null");
     return with_scheduler(plan->context, [&](Scheduler& scheduler) {
-        const tilewise::Attention op = tilewise::read_attention(desc);
-        tilewise::check_memory(op);
-        scheduler.run(plan->held, op, static_cast<std::byte*>(workspace), workspace_size);
+        scheduler.run(plan->held, tilewise::read_attention(desc), static_cast<std::byte*>(workspace),
+                      workspace_size);
     });
 }
 

@@ -104,6 +104,6 @@ private:
 // Both throw InvalidArgument. The first reads the indices and no other data; the second looks at the other
 // pointers.
 void check_description(const Attention& op);
-void check_memory(const Attention& op);
+void check_memory(const Attention& op, const std::optional<Tensor>& workspace = std::nullopt);
 
 }  // namespace tilewise

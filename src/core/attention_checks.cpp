@@ -87,8 +87,8 @@ void check_description(const Attention& op) {
     check_numbers(op);
 }
 
-void check_memory(const Attention& op) {
-    const std::initializer_list<Named> outputs{{"out", op.out}, {"lse", op.lse}};
+void check_memory(const Attention& op, const std::optional<Tensor>& workspace) {
+    const std::initializer_list<Named> outputs{{"workspace", workspace}, {"out", op.out}, {"lse", op.lse}};
     require_memory(outputs, {{"q", op.q},
                              {"k", op.k},
                              {"v", op.v},

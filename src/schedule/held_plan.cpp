@@ -7,9 +7,8 @@
 namespace tilewise {
 namespace {
 
-auto layout_of(const Tensor& cache) {
-    return std::tuple(cache.format, cache.shape[2], cache.shape[3], cache.stride[2], cache.stride[3]);
-}
+// Not the strides, which sway only a plan's speed, and change as a dense cache grows.
+auto type_and_heads(const Tensor& cache) { return std::tuple(cache.format, cache.shape[2], cache.shape[3]); }
 
 bool same_mask(const std::optional<Tensor>& a, const std::optional<Tensor>& b) {
     if (!a || !b) return !a && !b;
@@ -29,6 +28,8 @@ HeldPlan::HeldPlan(const Attention& op, int64_t most_keys, Device device, const 
     }
     if (op.mask) require_data("mask", *op.mask);
     planned_.assumed_keys = most_keys;
+    // The queries will move on, and at today's positions the rules might leave too few keys to split.
+    if (most_keys > 0) planned_.first_positions.reset();
     for (int64_t batch = 0; batch < op.batches(); ++batch) {
         lengths_.push_back({op.queries(batch), planned_.keys(batch), op.position(batch, 0)});
     }
@@ -41,8 +42,8 @@ void HeldPlan::require_fit(const Attention& op) const {
     };
     require(op.batches() == std::ssize(lengths_), "batch size");
     require(op.heads() == planned_.heads(), "number of heads");
-    require(layout_of(op.k) == layout_of(planned_.k), "type or layout of k");
-    require(layout_of(op.v) == layout_of(planned_.v), "type or layout of v");
+    require(type_and_heads(op.k) == type_and_heads(planned_.k), "type or shape of k");
+    require(type_and_heads(op.v) == type_and_heads(planned_.v), "type or shape of v");
     require(op.qv.has_value() == planned_.qv.has_value(), "qv");
     require(op.rules == planned_.rules, "causal, window or chunk rule");
     require(op.batch_invariant == planned_.batch_invariant, "batch_invariant");
@@ -64,9 +65,12 @@ Report HeldPlan::run(const Attention& op, const Threads& threads, std::byte* wor
                      size_t workspace_size) {
     require_fit(op);
     if (workspace == nullptr) {
+        check_memory(op);
         workspace = own_workspace_.reserve(workspace_bytes());
     } else if (workspace_size < static_cast<size_t>(workspace_bytes())) {
         reject("workspace_size: it is ", workspace_size, ", but the plan needs ", workspace_bytes());
+    } else {
+        check_memory(op, Tensor{workspace, Format::boolean, 1, {1, 1, 1, workspace_bytes()}, {0, 0, 0, 1}});
     }
     if (planned_.assumed_keys > 0) plan_->refit(op);
     return plan_->run(op, threads, workspace + -reinterpret_cast<uintptr_t>(workspace) % kCacheLine);

@@ -17,7 +17,7 @@ public:
     // With room to align it.
     int64_t workspace_bytes() const { return plan_->workspace_bytes() + kCacheLine; }
 
-    // Throws InvalidArgument if the op or the workspace does not fit.
+    // Checks the op's memory. Throws InvalidArgument if the op or the workspace does not fit.
     Report run(const Attention& op, const Threads& threads, std::byte* workspace, size_t workspace_size);
 
 private:
