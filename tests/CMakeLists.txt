@@ -4,20 +4,33 @@ include(GoogleTest)
 
 add_executable(tilewise_tests
     support/wide_kernels.cpp
+    api/batch_arguments_test.cpp
     api/c_api_test.cpp
+    api/plans_test.cpp
+    backends/conformance/append_test.cpp
+    backends/conformance/batch_invariance_test.cpp
+    backends/conformance/batches_test.cpp
     backends/conformance/extremes_test.cpp
     backends/conformance/known_failures_test.cpp
     backends/conformance/memory_access_test.cpp
+    backends/conformance/merge_test.cpp
+    backends/conformance/plans_test.cpp
     backends/conformance/properties_test.cpp
+    backends/conformance/terms_test.cpp
     backends/cpu/workspace_test.cpp
     core/attention_test.cpp
     core/codec_test.cpp
+    plan/batches_test.cpp
     plan/planner_test.cpp
     schedule/scheduler_test.cpp
     schedule/settings_test.cpp
+    support/allocations.cpp
     support/backends.cpp
+    support/batch.cpp
+    support/layout.cpp
     support/main.cpp
     support/problem.cpp
+    support/random_batch.cpp
     support/random_problem.cpp)
 target_include_directories(tilewise_tests PRIVATE .)
 target_link_libraries(tilewise_tests PRIVATE tilewise_bench GTest::gtest GTest::gmock rapidcheck OpenMP::OpenMP_CXX)

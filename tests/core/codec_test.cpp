@@ -36,6 +36,35 @@ TEST(Half, RoundsToNearestWithTiesToEven) {
     EXPECT_TRUE(std::isnan(bf16_to_float(float_to_bf16(std::bit_cast<float>(0x7f800001U)))));
 }
 
+TEST(Half, EveryF8DecodesToItsDefinitionAndBack) {
+    for (int code = 0; code < 256; ++code) {
+        const int exponent = code >> 3 & 15;
+        const auto fraction = static_cast<float>(code & 7);
+        const float magnitude =
+            exponent == 0 ? std::ldexp(fraction, -9) : std::ldexp(8 + fraction, exponent - 10);
+        const float value = f8_to_float(code);
+        if (code % 128 == 127) {
+            ASSERT_TRUE(std::isnan(value));
+        } else {
+            ASSERT_EQ(value, code >= 128 ? -magnitude : magnitude) << code;
+        }
+        ASSERT_EQ(float_to_f8(value), code);
+    }
+}
+
+TEST(Half, F8RoundsToNearestWithTiesToEvenAndSaturates) {
+    for (uint8_t code = 0; code < 0x7e; ++code) {
+        const float tie = (f8_to_float(code) + f8_to_float(code + 1)) / 2;
+        ASSERT_EQ(float_to_f8(-tie), 0x80 + code + code % 2);
+        ASSERT_EQ(float_to_f8(std::nextafter(tie, 0.0F)), code);
+        ASSERT_EQ(float_to_f8(std::nextafter(tie, kInfinity)), code + 1);
+    }
+    for (const float large : {448.0F, 465.0F, 480.0F, 1e30F, kInfinity}) {
+        EXPECT_EQ(f8_to_float(float_to_f8(large)), 448);
+        EXPECT_EQ(f8_to_float(float_to_f8(-large)), -448);
+    }
+}
+
 // Values 0, 1, 16 and 31 of a block that starts with these bytes and is otherwise zero.
 std::array<float, 4> decoded(Format format, std::vector<uint8_t> bytes) {
     bytes.resize(info(format).block_bytes);

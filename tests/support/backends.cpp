@@ -32,13 +32,17 @@ void run_backwards(void* /*pool*/, int32_t count, Threads::Task task, void* data
     while (count > 0) task(data, --count);
 }
 
+RunOptions options_for(int threads, Techniques techniques) {
+    RunOptions options{Threads(threads), techniques};
+    if (threads > 4) options.threads.set_runner(run_backwards, nullptr);
+    return options;
+}
+
 Report BackendTest::run(const Attention& op, int threads, Techniques techniques) {
     check_description(op);
     check_memory(op);
     EXPECT_EQ(backend_->why_not(op), std::nullopt);
-    RunOptions options{Threads(threads), techniques};
-    if (threads > 4) options.threads.set_runner(run_backwards, nullptr);
-    return backend_->run(op, options);
+    return backend_->run(op, options_for(threads, techniques));
 }
 
 }  // namespace tilewise::test

@@ -35,6 +35,9 @@ protected:
 #define TILEWISE_TEST_ON(backends, Suite) \
     INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(backends), testing::PrintToStringParamName())
 
+// More than four threads take turns on this one.
+RunOptions options_for(int threads, Techniques techniques = {});
+
 // A pool that runs its tasks one by one, last first: any number of workers, without waking a thread.
 void run_backwards(void* pool, int32_t count, Threads::Task task, void* data);
 

@@ -10,16 +10,6 @@
 namespace tilewise::test {
 namespace {
 
-bool one_in(int64_t count) { return pick(1, count) == count; }
-
-template <class T>
-T pick_from(std::initializer_list<T> choices) {
-    return choices.begin()[pick(0, std::ssize(choices) - 1)];
-}
-
-Format pick_float() { return pick_from({Format::f32, Format::f16, Format::bf16}); }
-Format pick_cache() { return one_in(2) ? kCacheFormats[pick(0, kCacheFormats.size() - 1)] : pick_float(); }
-
 int64_t pick_head_size(Format format) {
     const int64_t size = one_in(3) ? pick(4, 130) : pick_from<int64_t>({64, 32, 80, 128, 128, 192, 576});
     return round_up(size, info(format).block_values);
@@ -97,20 +87,6 @@ Filler rectangles(int64_t tokens, int64_t keys) {
     };
 }
 
-Filler pick_pattern(int64_t tokens, int64_t keys) {
-    if (!one_in(3)) return rectangles(tokens, keys);
-    if (one_in(3)) {
-        return [coin = noise(3), odds = static_cast<float>(pick(-15, 15)) / 10](auto...) {
-            return coin(0, 0, 0, 0) > odds ? 0.0F : -kInfinity;
-        };
-    }
-    // Sequences that share a prefix, and then take turns in the cache and in the batch.
-    return [sequences = pick(2, 9), run = pick(1, 40), turn = pick(1, 6),
-            prefix = pick(0, 1) * pick(0, keys)](int64_t, int64_t, int64_t token, int64_t key) {
-        return key < prefix || key / run % sequences == token / turn % sequences ? 0.0F : -kInfinity;
-    };
-}
-
 void add_mask(Problem& problem) {
     Attention& op = problem.op;
     const std::vector<int64_t> shape{one_in(2) ? op.batches() : 1, one_in(5) ? op.heads() : 1,
@@ -129,18 +105,40 @@ void add_terms(Problem& problem) {
     if (one_in(4)) op.sinks = per_head(noise(5, 2));
     if (one_in(5))
         op.alibi_slopes = per_head([slope = noise(6, 0.01F)](auto... at) { return std::abs(slope(at...)); });
-    if (one_in(4)) op.softcap = pick_from({1.0F, 50.0F});
-    if (one_in(4)) op.scale = pick_from({0.05F, -0.1F});
-    op.rules.causal = one_in(3);
-    if (one_in(5)) op.rules.window_left = pick(1, 300);
-    if (one_in(8)) op.rules.window_right = pick(1, 100);
-    if (one_in(8)) op.rules.chunk = pick(1, 200);
+    pick_scale_and_rules(op);
 }
 
 }  // namespace
 
 int64_t pick(int64_t least, int64_t most) {
     return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(least, most + 1));
+}
+
+int pick_threads() { return static_cast<int>(pick(0, 3) == 3 ? pick(5, 64) : pick(1, 4)); }
+Format pick_float() { return pick_from({Format::f32, Format::f16, Format::bf16}); }
+Format pick_cache() { return one_in(2) ? kCacheFormats[pick(0, kCacheFormats.size() - 1)] : pick_float(); }
+
+Filler pick_pattern(int64_t tokens, int64_t keys) {
+    if (!one_in(3)) return rectangles(tokens, keys);
+    if (one_in(3)) {
+        return [coin = noise(3), odds = static_cast<float>(pick(-15, 15)) / 10](auto...) {
+            return coin(0, 0, 0, 0) > odds ? 0.0F : -kInfinity;
+        };
+    }
+    // Sequences that share a prefix, and then take turns in the cache and in the batch.
+    return [sequences = pick(2, 9), run = pick(1, 40), turn = pick(1, 6),
+            prefix = pick(0, 1) * pick(0, keys)](int64_t, int64_t, int64_t token, int64_t key) {
+        return key < prefix || key / run % sequences == token / turn % sequences ? 0.0F : -kInfinity;
+    };
+}
+
+void pick_scale_and_rules(Attention& op) {
+    if (one_in(4)) op.softcap = pick_from({1.0F, 50.0F});
+    if (one_in(4)) op.scale = pick_from({0.05F, -0.1F});
+    op.rules.causal = one_in(3);
+    if (one_in(5)) op.rules.window_left = pick(1, 300);
+    if (one_in(8)) op.rules.window_right = pick(1, 100);
+    if (one_in(8)) op.rules.chunk = pick(1, 200);
 }
 
 Problem random_problem() {

@@ -7,6 +7,21 @@ namespace tilewise::test {
 // For use inside a RapidCheck property, which records the choices and shrinks them on failure.
 int64_t pick(int64_t least, int64_t most);
 
+inline bool one_in(int64_t count) { return pick(1, count) == count; }
+
+template <class T>
+T pick_from(std::initializer_list<T> choices) {
+    return choices.begin()[pick(0, std::ssize(choices) - 1)];
+}
+
+int pick_threads();
+Format pick_float();
+Format pick_cache();
+
+// The values of a mask.
+Filler pick_pattern(int64_t tokens, int64_t keys);
+void pick_scale_and_rules(Attention& op);
+
 // Any sizes, formats, layouts, mask, rules and biases.
 Problem random_problem();
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "support/backends.h"
-#include "support/problem.h"
+#include "support/batch.h"
 
 namespace tilewise::test {
 namespace {
@@ -299,6 +299,16 @@ TEST_P(KnownFailures, LeftPaddingWithACausalRule) {
             return problem;
         },
         {0, 0, 1, 2});
+}
+
+TEST_P(KnownFailures, NanInUnusedPageSlots) {
+    for (const int64_t queries : {1, 70}) {
+        std::vector<Problem> sequences = noise_sequences({}, {{queries, 13}});
+        fill(sequences[0].op.v, constant(0.5F));
+        const Batch batch(std::move(sequences), {}, {.packing = Packing::paged, .page_size = 4});
+        EXPECT_EQ(run(batch.op).rows_redone, 0);
+        EXPECT_FLOAT_EQ(batch.result(0).out(queries - 1), 0.5F);
+    }
 }
 
 TILEWISE_TEST_ON(all_backends(), KnownFailures);

@@ -11,8 +11,6 @@ namespace {
 
 using Properties = BackendTest;
 
-int pick_threads() { return static_cast<int>(pick(0, 3) == 3 ? pick(5, 64) : pick(1, 4)); }
-
 Techniques pick_techniques() { return {pick(0, 7) != 7, pick(0, 7) != 7, pick(0, 7) != 7}; }
 
 TEST_P(Properties, MatchFloat64) {
