@@ -2,3 +2,7 @@ add_executable(example_attention attention.c)
 target_link_libraries(example_attention PRIVATE tilewise::tilewise)
 add_test(NAME example_attention COMMAND example_attention)
 set_tests_properties(example_attention PROPERTIES PASS_REGULAR_EXPRESSION "^1 2 4\n$")
+
+add_executable(example_paged_decode paged_decode.cpp)
+target_link_libraries(example_paged_decode PRIVATE tilewise::tilewise)
+add_test(NAME example_paged_decode COMMAND example_paged_decode)
