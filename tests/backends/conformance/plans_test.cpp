@@ -60,7 +60,7 @@ TEST_P(Plans, ForMostKeysServeAnyShorterSequences) {
     EXPECT_TRUE(rc::check([&] {
         const Batch batch = random_batch(random_sequences(false));
         RC_LOG() << describe(batch.op) << '\n';
-        const int64_t spare = pick_from<int64_t>({0, 1, pick(2, 300), 20'000});
+        const auto spare = pick_from<int64_t>({0, 1, pick(2, 300), 20'000});
         HeldPlan plan =
             plan_for(batch.op, std::max<int64_t>(batch.op.most_keys() + spare, 1), pick_threads());
         const Report report = replay(plan, batch.op);
