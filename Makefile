@@ -42,7 +42,8 @@ test-sanitized:
 	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention
 	ctest --test-dir $(BUILD)/sanitized -j $(JOBS) --output-on-failure --no-tests=error
 
-test-hosts: test-build $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bin/llama-server
+test-hosts: test-build $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bin/llama-server \
+		$(CONDA_HOSTS)/bindings
 	TILEWISE_TEST_MODEL="$(abspath $(DEMO_MODEL))" $(PYTEST) tests/hosts
 
 test-pytorch: test-build $(VENV)/pytorch
@@ -80,3 +81,7 @@ $(DEMO_MODEL): | $(VENV)/ready
 $(CONDA_HOSTS)/%/bin/llama-server:
 	@command -v micromamba >/dev/null || { echo "These tests get llama.cpp with micromamba; install that first." >&2; exit 1; }
 	micromamba create --yes --quiet --prefix "$(abspath $(CONDA_HOSTS))/$*" --channel conda-forge 'llama.cpp=$*=cpu*'
+
+# The release of llama-cpp-python that fits llama.cpp 9222, whose libraries it is pointed at.
+$(CONDA_HOSTS)/bindings: | $(VENV)/ready
+	CMAKE_ARGS=-DLLAMA_BUILD=OFF $(VENV)/bin/pip install --quiet --target $@ llama-cpp-python==0.3.24

@@ -162,7 +162,7 @@ typedef struct tilewise_attention_desc {
     const tilewise_sequences* key_sequences;
     const tilewise_tensor* first_positions; /* (batch), I32 or I64: query i stands at this + i instead */
     const tilewise_tensor* qv;              /* as `out`, float: for latent attention */
-    const tilewise_tensor* q_descales;      /* (batch, kv_heads), float: multiplies the stored values */
+    const tilewise_tensor* q_descales;      /* (batch, kv_heads), float: multiplies q's values, not qv's */
     const tilewise_tensor* k_descales;
     const tilewise_tensor* v_descales;
 
@@ -184,9 +184,9 @@ TILEWISE_API tilewise_status tilewise_attention_check(tilewise_context* context,
 /* Belongs to its context, and must be destroyed before it. */
 typedef struct tilewise_plan tilewise_plan;
 
-/* Reads the lengths and the mask, and no other data. With `most_keys` zero, the plan is the one that
- * tilewise_attention would make, and fits only these lengths. Otherwise it is made for sequences of that many
- * keys, and fits any that are no longer; it then takes no mask and is not batch-invariant. */
+/* Reads the mask and the I32 and I64 tensors, and no other data. With `most_keys` zero, the plan is the one
+ * that tilewise_attention would make, and fits only these lengths. Otherwise it fits sequences with these
+ * numbers of queries and up to that many keys; it then takes no mask and is not batch-invariant. */
 TILEWISE_API tilewise_status tilewise_plan_create(tilewise_context* context,
                                                   const tilewise_attention_desc* desc, int64_t most_keys,
                                                   tilewise_plan** plan);
@@ -197,9 +197,9 @@ TILEWISE_API void tilewise_plan_destroy(tilewise_plan* plan);
 /* In bytes; zero for null. */
 TILEWISE_API size_t tilewise_plan_workspace_size(const tilewise_plan* plan);
 
-/* Refuses a description that the plan does not fit. A mask must be the planned one, with its contents
- * unchanged. The workspace needs no alignment or contents, and with it the call allocates nothing. If it is
- * null, the plan allocates one at its first run. */
+/* Refuses a description that the plan does not fit. A mask must be the planned one, and a change to its
+ * contents is not noticed. The workspace needs no alignment or contents, but must share no byte with a
+ * tensor; with it the call allocates nothing. If it is null, the plan allocates one at its first run. */
 TILEWISE_API tilewise_status tilewise_plan_run(tilewise_plan* plan, const tilewise_attention_desc* desc,
                                                void* workspace, size_t workspace_size);
 
@@ -218,8 +218,8 @@ typedef struct tilewise_append_desc {
     /* The rest may be null. */
     const tilewise_sequences* new_sequences; /* in k and v */
 
-    /* Where the tokens go: after each sequence's `lengths`, which are not changed (without them, from slot
-     * 0); */
+    /* Where the tokens go: after each sequence's `lengths` (or else its left padding), which are not changed;
+     */
     const tilewise_sequences* cache_sequences;
     /* or else to row * slots + slot, where -1 skips the token. As k's first two axes, I32 or I64. */
     const tilewise_tensor* slot_mapping;
@@ -230,7 +230,8 @@ typedef struct tilewise_append_desc {
     /* Rotary embedding of k's first 2 * pairs values: (a, b) becomes (a cos - b sin, a sin + b cos). */
     const tilewise_tensor* rotary_cos; /* (positions, pairs), float */
     const tilewise_tensor* rotary_sin;
-    /* Broadcasts to k's first two axes, I32 or I64. By default, the token's slot in its sequence. */
+    /* Broadcasts to k's first two axes, I32 or I64. By default, the token's slot in its sequence, counting
+     * the left padding. With `slot_mapping` there is no default. */
     const tilewise_tensor* rotary_positions;
     int64_t rotary_interleaved; /* If 1, a pair is (2n, 2n + 1); otherwise (n, n + pairs). */
 } tilewise_append_desc;
@@ -240,10 +241,11 @@ TILEWISE_API tilewise_status tilewise_append(tilewise_context* context, const ti
 
 /* ---- Merging ---- */
 
-/* Combines attention over separate sets of keys. A part whose log-sum-exp is infinite is empty. */
+/* Combines attention over separate sets of keys. A part whose log-sum-exp is infinite is empty. A sink
+ * belongs in exactly one part. The outputs must share no byte with a part. */
 typedef struct tilewise_merge_desc {
     size_t struct_size;
-    int64_t parts;
+    int64_t parts;                              /* At most 65,536. */
     const tilewise_tensor* const* partial_outs; /* each (batch, queries, heads, value size), float */
     const tilewise_tensor* const* partial_lses; /* each (batch, heads, queries), F32 */
     const tilewise_tensor* out;

@@ -1,0 +1,40 @@
+"""enable_in_llama_cpp, in llama-cpp-python's own bindings."""
+
+import json
+import os
+import sys
+
+import pytest
+
+PROGRAM = """import os, tilewise
+from llama_cpp import Llama
+tilewise.enable_in_llama_cpp()
+tilewise.enable_in_llama_cpp()
+model = Llama(os.environ["TILEWISE_TEST_MODEL"], verbose=False)
+print(model("The capital of France is", max_tokens=4, temperature=0)["choices"][0]["text"])"""
+
+
+@pytest.fixture
+def run(execute, build, tmp_path):
+    return lambda **variables: execute(
+        sys.executable,
+        "-c",
+        PROGRAM,
+        PYTHONPATH=f"{os.environ['PYTHONPATH']}:{build / 'hosts/bindings'}",
+        LLAMA_CPP_LIB_PATH=build / "hosts/9222/lib",
+        TILEWISE_STATS=tmp_path / "stats.json",
+        **variables,
+    )
+
+
+@pytest.mark.parametrize(("devices", "ops"), [("", {"cpu": {"attention": 4 * 30}}), ("none", {})])
+def test_one_call_turns_the_plugin_on(run, tmp_path, devices, ops):
+    done = run(TILEWISE_DEVICES=devices)
+    assert "Paris" in done.stdout, done.stderr
+    assert json.loads((tmp_path / "stats.json").read_text())["ops"] == ops
+
+
+def test_a_plugin_that_declines_is_an_error(run):
+    errors = run(TILEWISE_OPS="everything").stderr
+    assert "TILEWISE_OPS" in errors
+    assert "RuntimeError: the tilewise plugin cannot serve" in errors
