@@ -15,6 +15,19 @@ constexpr int kLowTileRows = 5 * kLanes / 2;
 constexpr int kLowChunkKeys = 48;  // a multiple of every vector width and of every register tile's width
 constexpr int kLowRegisterRows = kAccumulators > 12 ? 8 : 6;
 
+// A fixed shuffle of a full chunk. One head's rows, read in order, lie a constant stride apart, and the
+// processor's own prefetcher follows that stride past the end of a page, into memory that nobody needs.
+constexpr auto kShuffledSlots = [] {
+    std::array<uint8_t, kLowChunkKeys> slots{};
+    uint32_t random = 1;
+    for (uint32_t slot = 0; slot < slots.size(); ++slot) {
+        random = random * 1664525 + 1013904223;
+        slots[slot] = slot;
+        std::swap(slots[slot], slots[(random >> 16) % (slot + 1)]);
+    }
+    return slots;
+}();
+
 // The keys, or the vectors of V, that a register tile of this many rows takes at once. Scales need registers
 // too, and two vectors never straddle a block.
 constexpr int low_columns(Format format, int rows) {
@@ -135,15 +148,13 @@ public:
 
         bool first = true;
         reader_.for_each_chunk([&](const KeyChunk& chunk, const KeyChunk& next) {
-            if (std::exchange(first, false)) find_rows(job_, job_.op.k, chunk, keys_);
-            find_rows(job_, job_.op.v, chunk, values_);
-            prefetch(job_.op.v, values_, chunk.count, job_.op.k, chunk.count,
-                     ceil_div(score_size(job_.op), kLanes));
+            if (std::exchange(first, false)) find(job_.op.k, chunk, keys_);
+            find(job_.op.v, chunk, values_);
+            prefetch_during(job_.op.k, chunk.count, ceil_div(score_size(job_.op), kLanes));
             for (int64_t head = 0; head < tile_.kv_heads; ++head) weigh_keys(chunk, head);
 
-            find_rows(job_, job_.op.k, next, keys_);
-            prefetch(job_.op.k, keys_, next.count, job_.op.v, ceil_div(job_.op.value_size(), kLanes),
-                     chunk.count);
+            find(job_.op.k, next, keys_);
+            prefetch_during(job_.op.v, ceil_div(job_.op.value_size(), kLanes), chunk.count);
             for (int64_t head = 0; head < tile_.kv_heads; ++head) add_values(chunk, head);
         });
 
@@ -163,16 +174,26 @@ private:
         return std::nullopt;
     }
 
-    // Starts on the rows, to be done with them after a product with `used` of this many columns and steps.
-    void prefetch(const Tensor& cache, const RowPointers& rows, int count, const Tensor& used,
-                  int64_t columns, int64_t steps) {
+    // Also makes the rows the route to prefetch.
+    void find(const Tensor& cache, const KeyChunk& chunk, RowPointers& rows) {
+        find_rows(job_, cache, chunk, rows);
+        route_.trace(cache, tile_, rows, chunk.count);
+        route_.start_page_walks();
+        const bool keys_differ = !chunk.uniform() || chunk.biased || job_.op.alibi_slopes;
+        // The order sways the bits, and a block can be marked biased by the padding of a batch's mask.
+        if (chunk.count < kLowChunkKeys || keys_differ || job_.op.batch_invariant) return;
+        const RowPointers in_order = rows;
+        for (int slot = 0; slot < kLowChunkKeys; ++slot) rows[slot] = in_order[kShuffledSlots[slot]];
+    }
+
+    // Spreads the route over a product with `used` of this many columns and steps.
+    void prefetch_during(const Tensor& used, int64_t columns, int64_t steps) {
         const Format format = format_in_place(used).value_or(Format::f32);
         int64_t lines = 0;
         for_each_piece<kLowRegisterRows>(head_rows_, [&](int /*row*/, int height) {
             const int width = low_columns(format, height);
             lines += columns * lines_per_turn(format, width) / width;
         });
-        route_.trace(cache, tile_, rows, count);
         ahead_ = {route_, lines * (steps / kLowUnroll) * tile_.kv_heads};
     }
 

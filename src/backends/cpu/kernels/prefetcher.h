@@ -6,6 +6,13 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
+constexpr uintptr_t kMemoryPage = 4096;
+
+TILEWISE_INLINE void prefetch_line(uintptr_t address) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the tensor
+    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
 // The memory that a tile reads of some keys, as stretches of whole cache lines.
 class Route {
 public:
@@ -28,6 +35,14 @@ public:
             bytes_ += static_cast<int64_t>(next->end - next->first);
         }
         *next = {reinterpret_cast<uintptr_t>(this), 0};
+    }
+
+    // Asks for one line of every memory page, so that the misses of the TLB overlap instead of each holding up
+    // the stream of prefetches.
+    void start_page_walks() const {
+        for (const Stretch* stretch = stretches(); stretch->end != 0; ++stretch) {
+            for (uintptr_t at = stretch->first; at < stretch->end; at += kMemoryPage) prefetch_line(at);
+        }
     }
 
     // They end with an empty one, at memory that is at hand.
@@ -62,10 +77,7 @@ public:
             }
         }
         TILEWISE_UNROLL
-        for (int64_t line = 0; line < Lines; ++line) {
-            // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the tensor
-            __builtin_prefetch(reinterpret_cast<const void*>(at_ + line * kCacheLine), 0, 2);
-        }
+        for (int64_t line = 0; line < Lines; ++line) prefetch_line(at_ + line * kCacheLine);
         at_ += Lines * step_;
     }
 
