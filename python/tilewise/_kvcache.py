@@ -21,6 +21,7 @@ from tilewise._attend import attend
 from tilewise._metadata import require_fit
 from tilewise._rotary import Rotary, read_table
 
+_INTEGERS = (int, np.integer)
 _CACHE_FIELDS = {
     "lengths": "cache_seqlens",
     "left_padding": "cache_leftpad",
@@ -34,7 +35,7 @@ _ATTENTION_NAMES = (
 )
 _APPEND_NAMES = (
     FLASH_NAMES
-    | {"new_sequences.offsets": "cu_seqlens_k_new"}
+    | {"new_sequences.offsets": "cu_seqlens_k_new", "rotary_positions": "rotary_cos"}
     | {f"cache_sequences.{field}": name for field, name in _CACHE_FIELDS.items()}
 )
 _AFTER_APPEND_NAMES = _ATTENTION_NAMES | {"key_sequences.lengths": "cache_seqlens: with the new keys"}
@@ -107,7 +108,7 @@ def flash_attn_with_kvcache(
     )
     if scheduler_metadata is not None:
         require_fit(scheduler_metadata, batch, shape[-2], require_tokens("k_cache", k_cache, False)[2])
-    if isinstance(cache_seqlens, int | np.integer):
+    if isinstance(cache_seqlens, _INTEGERS):
         cache_seqlens = np.full(max(batch, 0), integer("cache_seqlens", cache_seqlens))
     attend_cache = partial(
         attend,

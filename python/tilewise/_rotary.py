@@ -45,5 +45,5 @@ class Rotary:
                 rotary_interleaved=self.interleaved,
             )
         except (TypeError, ValueError) as error:
-            raise_renamed(error, {"k": "q"})
+            raise_renamed(error, {"k": "q", "rotary_positions": "rotary_cos"})
         return rotated
