@@ -10,7 +10,7 @@ namespace tilewise::python {
 namespace {
 
 using nb::handle;
-using nb::literals::operator""_a;
+using namespace nb::literals;
 
 // A context for each thread, so that threads compute at once.
 template <class Description>

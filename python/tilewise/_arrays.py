@@ -84,5 +84,5 @@ def without_gradient(result: Any, *inputs: object) -> Any:
         if array is not None and getattr(array, "requires_grad", False) and is_tensor(result):
             from tilewise._torch import RefuseBackward
 
-            return RefuseBackward.apply([result], array)  # type: ignore[no-untyped-call]
+            return RefuseBackward.apply([result], array)
     return result

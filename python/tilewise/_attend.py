@@ -48,7 +48,7 @@ def attend(
     rotated_q: Any = None,
     only_check: bool = False,
 ) -> tuple[Any, Any]:
-    """Returns the output and, if wanted, the log-sum-exp. `names` turns the C API's names into the caller's."""
+    """Returns the output and, if wanted, the log-sum-exp. `names` maps the C API's names to the caller's."""
     try:
         shape = require_tokens("q", q, query_offsets is not None)
         require_tokens("k", k, key_offsets is not None)

@@ -83,7 +83,7 @@ def flash_attn_with_kvcache(
 
     Args:
         q: (batch, queries, heads, head size), or with `cu_seqlens_q` (total queries, heads, head size).
-        k_cache, v_cache: (rows, slots, KV heads, size), or with `page_table` (pages, page size, KV heads, size).
+        k_cache, v_cache: (rows, slots, KV heads, size). With `page_table`, each row is a page.
         k, v: New tokens, shaped as q, or packed by `cu_seqlens_k_new`. They go to the slots from
             `cache_seqlens` on. If only the cache is fp8, they are divided by its descale on the way.
         rotary_cos, rotary_sin: (positions, pairs). They rotate q and the new keys.
@@ -99,8 +99,8 @@ def flash_attn_with_kvcache(
         mask: Its keys count from the end of the left padding, and it must reach to the longest sequence.
 
     Returns:
-        The output. With `return_softmax_lse`, four items: the output, the log-sum-exp, and two empty arrays in
-        place of FlashAttention's split workspaces.
+        The output. With `return_softmax_lse`, four items: the output, the log-sum-exp, and two empty arrays
+        in place of FlashAttention's split workspaces.
     """
     shape = require_tokens("q", q, cu_seqlens_q is not None)
     batch = (

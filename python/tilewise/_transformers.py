@@ -20,7 +20,7 @@ _UNSUPPORTED = ("sinks", "block_indices", "read_index", "write_index")
 _boolean_masks: dict[type, bool] = {}
 
 
-def _classes_for(config_type: type, base: type = PreTrainedModel) -> list[Any]:
+def _classes_for(config_type: type, base: Any = PreTrainedModel) -> list[Any]:
     own = [base] if getattr(base, "config_class", None) is config_type else []
     return own + [found for child in base.__subclasses__() for found in _classes_for(config_type, child)]
 

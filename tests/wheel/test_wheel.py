@@ -1,4 +1,4 @@
-"""Builds the last commit from its git URL, and installs that wheel in a new environment outside the checkout."""
+"""Builds the last commit from its git URL, and installs that wheel in a new environment elsewhere."""
 
 import sys
 from pathlib import Path

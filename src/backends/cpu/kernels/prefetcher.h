@@ -37,8 +37,8 @@ public:
         *next = {reinterpret_cast<uintptr_t>(this), 0};
     }
 
-    // Asks for one line of every memory page, so that the misses of the TLB overlap instead of each holding up
-    // the stream of prefetches.
+    // Asks for one line of every memory page, so that the misses of the TLB overlap instead of each holding
+    // up the stream of prefetches.
     void start_page_walks() const {
         for (const Stretch* stretch = stretches(); stretch->end != 0; ++stretch) {
             for (uintptr_t at = stretch->first; at < stretch->end; at += kMemoryPage) prefetch_line(at);
