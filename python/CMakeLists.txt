@@ -3,7 +3,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE native/arrays.cpp native/module.cpp)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE native/arrays.cpp native/module.cpp native/torch.cpp)
 target_link_libraries(_native PRIVATE tilewise_engine)
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
 tilewise_export_only(_native native/exports.map)

@@ -4,6 +4,9 @@
 #include <array>
 #include <string>
 #include <string_view>
+#include <utility>
+
+#include "torch.h"
 
 namespace tilewise::python {
 namespace {
@@ -44,9 +47,10 @@ template <class Matches>
 tilewise_type find_type(const char* name, nb::handle array, Matches matches) {
     const auto* found = std::find_if(kTypes.begin(), kTypes.end(), matches);
     if (found != kTypes.end()) return found->type;
-    refuse(nb::exception_type::type_error, name,
-           "its type is " + attribute_text(array, "dtype") +
-               ", but tilewise takes float32, float16, bfloat16, float8_e4m3fn, bool, int32 and int64");
+    refuse(
+        nb::exception_type::type_error, name,
+        "its type is " + attribute_text(array, "dtype") +
+            ", but values must be float32, float16, bfloat16 or float8_e4m3fn, and indices int32 or int64");
 }
 
 // A single number counts as a vector of one.
@@ -60,23 +64,6 @@ void set_axes(const char* name, tilewise_tensor& tensor, int rank, const Length*
         tensor.shape[axis] = shape[axis];
         tensor.strides[axis] = strides[axis] * stride_unit;
     }
-}
-
-// PyTorch is looked at only once the caller has imported it.
-struct Torch {
-    nb::handle tensor_type;
-    nb::handle to_dlpack;
-};
-
-const Torch* loaded_torch() {
-    static Torch torch;
-    if (torch.tensor_type) return &torch;
-    const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
-    if (!module || module.is_none()) return nullptr;
-    // Ten times quicker than a tensor's __dlpack__, and it takes one that requires a gradient.
-    torch.to_dlpack = nb::object(nb::module_::import_("torch.utils.dlpack").attr("to_dlpack")).release();
-    torch.tensor_type = nb::object(module.attr("Tensor")).release();
-    return &torch;
 }
 
 bool is_numpy(nb::handle array) {
@@ -108,8 +95,12 @@ void Arrays::view_torch(const char* name, nb::handle array, Held& held) {
         refuse(nb::exception_type::value_error, name,
                "it is on " + attribute_text(array, "device") + ", but must be on the CPU");
     }
+    const Torch& torch = *Torch::loaded();
+    const char* obstacle = std::exchange(seen_tensor_, true) ? nullptr : torch.why_not_compute();
+    if (obstacle == nullptr) obstacle = torch.why_not_read(array);
+    if (obstacle != nullptr) refuse(nb::exception_type::type_error, name, obstacle);
     try {
-        capsule = nb::cast<nb::ndarray<nb::ro>>(loaded_torch()->to_dlpack(array), false);
+        capsule = nb::cast<nb::ndarray<nb::ro>>(torch.to_dlpack(array), false);
     } catch (const std::exception&) {
         refuse(nb::exception_type::type_error, name, "it is not a plain strided tensor");
     }
@@ -125,7 +116,7 @@ void Arrays::view_torch(const char* name, nb::handle array, Held& held) {
 tilewise_tensor* Arrays::view(const char* name, nb::handle array, Access access) {
     if (array.is_none()) return nullptr;
     Held& held = held_.emplace_back();
-    if (const Torch* torch = loaded_torch(); torch != nullptr && nb::isinstance(array, torch->tensor_type)) {
+    if (const Torch* torch = Torch::loaded(); torch != nullptr && torch->is_tensor(array)) {
         view_torch(name, array, held);
     } else if (is_numpy(array)) {
         view_numpy(name, array, access, held);

@@ -35,9 +35,10 @@ private:
     };
 
     static void view_numpy(const char* name, nb::handle array, Access access, Held& held);
-    static void view_torch(const char* name, nb::handle array, Held& held);
+    void view_torch(const char* name, nb::handle array, Held& held);
 
     std::deque<Held> held_;
+    bool seen_tensor_ = false;
 };
 
 void add_batch_axis(tilewise_tensor& tensor);

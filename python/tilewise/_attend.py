@@ -13,7 +13,7 @@ from tilewise._arguments import (
     read_window,
     require_tokens,
 )
-from tilewise._arrays import dtype_for, empty, result_dtype, without_gradient
+from tilewise._arrays import dtype_for, empty, read_indices, result_dtype, without_gradient
 
 
 def attend(
@@ -54,14 +54,15 @@ def attend(
         require_tokens("k", k, key_offsets is not None)
         value_size = require_tokens("v", v, key_offsets is not None)[-1]
         window_left, window_right = read_window(window_size)
+        spare_rows = query_lengths is not None or _leaves_rows_over(query_offsets, shape[0])
         if out is None:
             out = empty(q, (*shape[:-1], value_size), result_dtype(q))
-            if query_lengths is not None:
+            if spare_rows:
                 out[...] = 0
         lse = None
         if want_lse:
             lse = empty(q, (*shape[:-3], shape[-2], shape[-3]), dtype_for(q, "float32"))
-            if query_lengths is not None:
+            if spare_rows:
                 lse[...] = -float("inf")
         # By position, since so many keywords would take a tenth of a small call's time.
         _native.attention(
@@ -98,3 +99,10 @@ def attend(
     except (TypeError, ValueError) as error:
         raise_renamed(error, names)
     return without_gradient(out, q, k, v, qv, mask, sinks), lse
+
+
+def _leaves_rows_over(offsets: Any, rows: int) -> bool:
+    if offsets is None:
+        return False
+    entries = read_indices("query_sequences.offsets", offsets)
+    return len(entries) == 0 or entries[0] != 0 or entries[-1] != rows

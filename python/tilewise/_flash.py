@@ -119,7 +119,7 @@ def flash_attn_varlen_func(
 
     Returns:
         The output, (total queries, heads, value size). With `return_attn_probs`, a pair of that and the
-        log-sum-exp, (heads, total queries).
+        log-sum-exp, (heads, total queries). A row that is in no sequence gets zeros and -inf.
     """
     read_splits(num_splits)
     out, lse = attend(

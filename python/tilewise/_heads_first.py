@@ -56,11 +56,14 @@ def compute(
 
 
 def attend_heads_first(*arguments: Any) -> Any:
-    """As `compute`, and also under torch.compile and autograd."""
+    """As `compute`, and also under torch.compile, tracers and autograd."""
     torch = sys.modules.get("torch")
     # An operator would cost a small call several times its own time.
-    if torch is not None and (torch.compiler.is_compiling() or torch.jit.is_tracing()):
+    if torch is not None and (
+        torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack()
+    ):
         from tilewise import _torch
 
-        return _torch.attention(*arguments)
+        if isinstance(arguments[0], torch.Tensor):
+            return _torch.attention(*arguments)
     return without_gradient(compute(*arguments), *arguments[:5])

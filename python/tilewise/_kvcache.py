@@ -106,10 +106,12 @@ def flash_attn_with_kvcache(
     batch = (
         shape[0] if cu_seqlens_q is None else shape_of("cu_seqlens_q", cu_seqlens_q, ("batch + 1",))[0] - 1
     )
+    if batch < 0:
+        raise ValueError("cu_seqlens_q: it must have at least one entry")
     if scheduler_metadata is not None:
         require_fit(scheduler_metadata, batch, shape[-2], require_tokens("k_cache", k_cache, False)[2])
     if isinstance(cache_seqlens, _INTEGERS):
-        cache_seqlens = np.full(max(batch, 0), integer("cache_seqlens", cache_seqlens))
+        cache_seqlens = np.full(batch, integer("cache_seqlens", cache_seqlens))
     attend_cache = partial(
         attend,
         softmax_scale=softmax_scale,
@@ -156,6 +158,8 @@ def flash_attn_with_kvcache(
             starts = (
                 cached if rotary_seqlens is None else read_indices("rotary_seqlens", rotary_seqlens, batch)
             )
+            if starts.min(initial=0) < 0:
+                raise ValueError(f"rotary_seqlens: an entry is {starts.min()}, but must not be negative")
             cos, sin = read_table("rotary_cos", rotary_cos), read_table("rotary_sin", rotary_sin)
             rotary = Rotary(cos, sin, bool(rotary_interleaved), starts)
             offsets = None if cu_seqlens_q is None else read_indices("cu_seqlens_q", cu_seqlens_q)

@@ -1,10 +1,11 @@
 """PyTorch's scaled_dot_product_attention."""
 
 import math
+import sys
 from typing import Any
 
 from tilewise._arguments import number, read_scale
-from tilewise._arrays import Array, ArrayT, broadcast, shape_of
+from tilewise._arrays import Array, ArrayT, broadcast, is_tensor, shape_of
 from tilewise._heads_first import attend_heads_first
 
 Shape = tuple[int, ...]
@@ -29,19 +30,26 @@ def scaled_dot_product_attention(
         key: (..., KV heads, keys, head size).
         value: (..., KV heads, keys, value size).
         attn_mask: Broadcasts to (..., heads, queries, keys). Floats are added to the scores; False hides.
+            It may be one of torch.nn.attention.bias's causal masks.
         dropout_p: Must be 0.
         is_causal: Query i sees the keys up to i. The flash_attn functions align the last query instead.
         scale: By default 1 / sqrt(head size).
         enable_gqa: Lets the KV heads be any divisor of the heads.
 
     Returns:
-        (..., heads, queries, value size), of the query's kind and type.
+        (..., heads, queries, value size), of the query's kind and type, or under autocast of that type.
     """
     if number("dropout_p", dropout_p) != 0:
         raise NotImplementedError("dropout_p: tilewise is for inference, and has no dropout")
+    if attn_mask is not None:
+        if is_causal:
+            raise ValueError("attn_mask: give either it or is_causal=True")
+        attn_mask = _spelled_out(attn_mask)
+    torch = sys.modules["torch"] if is_tensor(query) else None
+    if getattr(query, "is_nested", False):
+        raise TypeError("query: it is a nested tensor; use flash_attn_varlen_func")
     q, k, v = shape_of("query", query), shape_of("key", key), shape_of("value", value)
     terms = (None, read_scale("scale", scale), 0.0, bool(is_causal), False)
-    out: ArrayT
     if (
         len(q) == len(k) == len(v) == 4
         and q[0] == k[0] == v[0]
@@ -54,7 +62,20 @@ def scaled_dot_product_attention(
     else:
         shape, arrays = _with_four_axes(query, key, value, attn_mask, enable_gqa)
         out = attend_heads_first(*arrays, *terms).reshape(shape)
-    return out
+    if torch is not None and torch.is_autocast_enabled("cpu"):
+        out = out.to(torch.get_autocast_dtype("cpu"))
+    result: ArrayT = out
+    return result
+
+
+def _spelled_out(mask: Any) -> Any:
+    """A CausalBias is a tensor whose memory means nothing."""
+    bias = sys.modules.get("torch.nn.attention.bias")
+    if bias is None or not isinstance(mask, bias.CausalBias):
+        return mask
+    torch = sys.modules["torch"]
+    shift = mask.seq_len_kv - mask.seq_len_q if mask.variant == bias.CausalVariant.LOWER_RIGHT else 0
+    return torch.ones(mask.seq_len_q, mask.seq_len_kv, dtype=torch.bool).tril(shift)
 
 
 def _with_four_axes(query: Any, key: Any, value: Any, mask: Any, enable_gqa: bool) -> tuple[Shape, list[Any]]:

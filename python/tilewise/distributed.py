@@ -7,7 +7,7 @@ import torch
 import torch.distributed as dist
 
 from tilewise._arguments import Window, require_tokens
-from tilewise._arrays import read_indices, result_dtype, shape_of, without_gradient
+from tilewise._arrays import read_indices, result_dtype, without_gradient
 from tilewise._attend import attend
 from tilewise._combine import flash_attn_combine
 
@@ -64,6 +64,10 @@ def sharded_attention(
         if not isinstance(q, torch.Tensor):
             raise TypeError(f"q: must be a PyTorch tensor, not {type(q).__name__}")
         attend(_NAMES, q, k, v, sinks=sinks, only_check=True, **options)
+        if cache_seqlens is None:
+            own = np.full(q.shape[0], k.shape[1] * (1 if page_table is None else page_table.shape[1]))
+        else:
+            own = read_indices("cache_seqlens", cache_seqlens)
     except Exception:
         _gather(torch.full((4,), -1), group)  # or the others would wait for ever
         raise
@@ -74,8 +78,6 @@ def sharded_attention(
         if tuple(their_shape) != shape:
             raise ValueError(f"q: the output would be {shape} here, but {tuple(their_shape)} on rank {other}")
 
-    slots = k.shape[1] * (1 if page_table is None else shape_of("page_table", page_table)[1])
-    own = np.full(shape[0], slots) if cache_seqlens is None else read_indices("cache_seqlens", cache_seqlens)
     # The queries are a sequence's last tokens, and positions count from this shard's first key.
     first_positions = _gather(torch.from_numpy(own), group)[rank:].sum(0) - shape[1]
     out, lse = attend(

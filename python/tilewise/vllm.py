@@ -143,6 +143,8 @@ def flash_attn_varlen_func(
         v_descale=v_descale,
     )
     world, rank = integer("cp_world_size", cp_world_size), integer("cp_rank", cp_rank)
+    if world < 1:
+        raise ValueError(f"cp_world_size: must be at least 1, not {world}")
     if not 0 <= rank < world:
         raise ValueError(f"cp_rank: it is {rank}, but cp_world_size is {world}")
     if world > 1 and (read_window(window_size) != (0, 0) or alibi_slopes is not None):

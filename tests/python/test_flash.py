@@ -83,6 +83,14 @@ def ramp(queries, values, **options):
     return flash_attn_func(np.zeros((1, queries, 1, 1), np.float32), v, v, **options).ravel().tolist()
 
 
+def test_rows_in_no_sequence_are_zero():
+    q = noise(1, 6, 1, 4)
+    np.full_like(q, np.nan)  # leaves NaN in the memory that the output gets
+    out, lse = flash_attn_varlen_func(q, q, q, indices(1, 3), indices(0, 6), 2, 6, return_attn_probs=True)
+    assert out.any(axis=(1, 2)).tolist() == [False, True, True, False, False, False]
+    assert np.isneginf(lse[0, [0, 3, 4, 5]]).all()
+
+
 def test_the_last_query_lines_up_with_the_last_key():
     assert ramp(2, range(5), causal=True) == [1.5, 2]
     assert ramp(5, [1, 3], causal=True) == [0, 0, 0, 1, 2]

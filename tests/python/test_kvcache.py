@@ -116,6 +116,7 @@ def test_stale_metadata_gives_the_right_result():
         ("rotary_cos", COS[:4]),
         ("rotary_sin", None),
         ("rotary_seqlens", indices(1)),
+        ("rotary_seqlens", indices(-1, 2)),
         ("softcap", -1.0),
         ("sinks", noise(1, 5)),
         ("scheduler_metadata", metadata(3)),

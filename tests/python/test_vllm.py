@@ -93,6 +93,7 @@ def test_context_parallel_ranks_add_up_to_the_whole(causal):
         ("q_v", noise(1, 6, 4, 8)),
         ("out", Q),
         ("cp_rank", 1),
+        ("cp_world_size", 0),
     ],
 )
 def test_an_error_names_the_argument(name, value):

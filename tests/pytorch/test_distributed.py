@@ -52,6 +52,8 @@ def check_rank(rank):
 
     with pytest.raises(ValueError if rank else RuntimeError, match="cache_seqlens" if rank else "rank 1"):
         sharded_attention(torch.tensor(q), *shard, cache_seqlens=lengths + 100 * rank)
+    with pytest.raises(ValueError if rank else RuntimeError, match="cache_seqlens" if rank else "rank 1"):
+        sharded_attention(torch.tensor(q[:1]), *shard[:, :1], cache_seqlens=lengths[0] if rank else None)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,10 @@
 
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
+from torch.nn.attention.bias import causal_lower_right, causal_upper_left
 
 from tilewise import scaled_dot_product_attention
 
@@ -47,6 +50,25 @@ def test_shapes(q, k, v, options, is_causal):
 def test_masks_and_types(dtype, leading, mask):
     tensors = [randn(*leading, tokens, size).to(dtype) for tokens, size in [(5, 8), (9, 8), (9, 4)]]
     assert_as_pytorch(scaled_dot_product_attention, *tensors, mask)
+
+
+@pytest.mark.parametrize("make_bias", [causal_upper_left, causal_lower_right])
+def test_causal_bias_objects(make_bias):
+    call = randn(1, 2, 5, 8), randn(1, 2, 7, 8), randn(1, 2, 7, 4), make_bias(5, 7)
+    expected = functional.scaled_dot_product_attention(*call)
+    torch.testing.assert_close(scaled_dot_product_attention(*call), expected)
+
+
+def test_autocast_sets_the_results_type():
+    q = randn(1, 2, 5, 8)
+    with torch.autocast("cpu"):
+        assert scaled_dot_product_attention(q, q, q).dtype == torch.bfloat16
+
+
+def test_a_traced_graph_computes_anew():
+    q, k, v = randn(1, 2, 5, 8), randn(1, 2, 7, 8), randn(1, 2, 7, 4)
+    graph = make_fx(lambda q, k, v: scaled_dot_product_attention(q, k, v))(q, k, v)
+    assert_as_pytorch(graph, -q, k, v.cos())
 
 
 def test_numpy_arrays_work_too():
@@ -94,7 +116,9 @@ def test_a_gradient_is_an_error(compiled):
         ("key", randn(3, 4, 9, 8)),
         ("key", randn(2, 4, 9, 8).to("meta")),
         ("key", randn(2, 4, 9, 8).to_sparse()),
+        ("query", torch.nested.nested_tensor([randn(5, 4, 8)] * 2, layout=torch.jagged)),
         ("value", randn(2, 4, 8, 8)),
+        ("value", (1j * randn(2, 4, 9, 8)).conj().imag),
         ("attn_mask", randn(5, 8)),
         ("attn_mask", randn(5, 9).long()),
     ],
@@ -108,3 +132,15 @@ def test_an_error_names_the_argument(name, value):
 def test_groups_must_be_asked_for():
     with pytest.raises(ValueError, match="enable_gqa"):
         scaled_dot_product_attention(randn(1, 4, 5, 8), randn(1, 2, 9, 8), randn(1, 2, 9, 8))
+
+
+def test_a_mask_does_not_go_with_is_causal():
+    q = randn(1, 1, 5, 8)
+    with pytest.raises(ValueError, match=r"^attn_mask: "):
+        scaled_dot_product_attention(q, q, q, randn(5, 5), is_causal=True)
+
+
+def test_a_tangent_is_an_error():
+    q = randn(1, 1, 5, 8)
+    with forward_ad.dual_level(), pytest.raises(TypeError, match=r"^value: .*no gradient"):
+        scaled_dot_product_attention(q, q, forward_ad.make_dual(q, q))

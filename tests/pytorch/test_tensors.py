@@ -5,6 +5,8 @@ import sys
 import pytest
 import torch
 from float64 import assert_matches, attention
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.attention.bias import causal_upper_left
 
 import tilewise
 
@@ -36,6 +38,18 @@ def test_a_backward_pass_is_an_error_rather_than_a_missing_gradient():
     out = tilewise.flash_attn_func(q, q, q).mul_(2)
     with pytest.raises(NotImplementedError, match="no gradient"):
         (out + q).sum().backward()
+
+
+def test_parameters_are_read_but_not_subclasses_without_values():
+    q = torch.ones(1, 2, 2, 8)
+    assert torch.equal(tilewise.flash_attn_func(q, q, torch.nn.Parameter(q)), q)
+    with pytest.raises(TypeError, match=r"^mask: .*subclass"):
+        tilewise.flash_attn_func(q, q, q, mask=causal_upper_left(2, 2))
+
+
+def test_a_tracer_is_refused_rather_than_given_an_empty_graph():
+    with pytest.raises(TypeError, match="tracer"):
+        make_fx(lambda q: tilewise.flash_attn_func(q, q, q))(torch.ones(1, 2, 1, 8))
 
 
 @pytest.mark.parametrize("modules", ["tilewise, torch", "torch, tilewise"])

@@ -1,0 +1,45 @@
+#include "torch.h"
+
+namespace tilewise::python {
+
+// to_dlpack is ten times quicker than a tensor's __dlpack__, and it takes one that requires a gradient.
+Torch::Torch(nb::handle module)
+    : tensor_type_(module.attr("Tensor")),
+      to_dlpack_(nb::module_::import_("torch.utils.dlpack").attr("to_dlpack")),
+      is_neg_(tensor_type_.attr("is_neg")),
+      is_tracing_(module.attr("jit").attr("is_tracing")),
+      count_modes_(module.attr("_C").attr("_len_torch_dispatch_stack")),
+      forward_ad_(nb::module_::import_("torch.autograd.forward_ad")) {}
+
+const Torch* Torch::loaded() {
+    static const Torch* torch = nullptr;  // never freed, since Python is gone by then
+    if (torch != nullptr) return torch;
+    const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
+    if (module && !module.is_none()) torch = new Torch(module);
+    return torch;
+}
+
+const char* Torch::why_not_read(nb::handle tensor) const {
+    if (!tensor.type().is(tensor_type_)) {
+        const nb::object dispatch = tensor.type().attr("__torch_dispatch__");
+        const bool causal_bias = nb::hasattr(tensor, "seq_len_kv");
+        if (causal_bias || !dispatch.is(tensor_type_.attr("__torch_dispatch__")))
+            return "it is of a subclass whose memory does not hold its values";
+    }
+    if (nb::cast<bool>(is_neg_(tensor))) return "it is a negated view; call resolve_neg() first";
+    if (nb::cast<int>(forward_ad_.attr(level_name_)) >= 0 &&
+        !forward_ad_.attr("unpack_dual")(tensor).attr("tangent").is_none()) {
+        return "it has a tangent, but tilewise is for inference and has no gradient";
+    }
+    return nullptr;
+}
+
+const char* Torch::why_not_compute() const {
+    const bool recorded =
+        nb::cast<bool>(is_tracing_()) ||
+        (nb::cast<int>(count_modes_()) > 0 &&
+         !nb::module_::import_("torch.fx.experimental.proxy_tensor").attr("get_proxy_mode")().is_none());
+    return recorded ? "a tracer cannot record this function; use scaled_dot_product_attention" : nullptr;
+}
+
+}  // namespace tilewise::python

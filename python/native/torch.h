@@ -1,0 +1,35 @@
+// PyTorch, which is looked at only once the caller has imported it. Reading a tensor's memory goes around
+// PyTorch's dispatcher, so whatever relies on that must be refused.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tilewise::python {
+
+namespace nb = nanobind;
+
+class Torch {
+public:
+    // Null until it is imported.
+    static const Torch* loaded();
+
+    bool is_tensor(nb::handle array) const { return nb::isinstance(array, tensor_type_); }
+    nb::object to_dlpack(nb::handle tensor) const { return to_dlpack_(tensor); }
+
+    // Each gives the reason why not, or null.
+    const char* why_not_read(nb::handle tensor) const;
+    const char* why_not_compute() const;
+
+private:
+    explicit Torch(nb::handle module);
+
+    nb::object tensor_type_;
+    nb::object to_dlpack_;
+    nb::object is_neg_;
+    nb::object is_tracing_;
+    nb::object count_modes_;
+    nb::object forward_ad_;
+    nb::str level_name_{"_current_level"};
+};
+
+}  // namespace tilewise::python
