@@ -76,8 +76,5 @@ def descale_for(array: Array, descale: Array | None) -> Array | None:
 
 
 def require_tokens(name: str, array: Any, packed: bool) -> tuple[int, ...]:
-    return shape_of(
-        name,
-        array,
-        ("total tokens", "heads", "head size") if packed else ("batch", "tokens", "heads", "head size"),
-    )
+    axes = ("total tokens", "heads", "head size") if packed else ("batch", "tokens", "heads", "head size")
+    return shape_of(name, array, axes)

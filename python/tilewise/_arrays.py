@@ -53,6 +53,13 @@ def empty(like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     return like.new_empty(shape, dtype=dtype)
 
 
+def empty_result(q: Any, value_size: int) -> Any:
+    """Contiguous, and shaped as q but for its last axis."""
+    if isinstance(q, np.ndarray) or q.shape[-1] != value_size or q.itemsize == 1 or not q.is_contiguous():
+        return empty(q, (*q.shape[:-1], value_size), result_dtype(q))
+    return sys.modules["torch"].empty_like(q)  # in half the time
+
+
 def cast(array: Any, name: str) -> Any:
     dtype = dtype_for(array, name)
     return array.astype(dtype) if isinstance(array, np.ndarray) else array.to(dtype)

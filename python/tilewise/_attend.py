@@ -13,7 +13,7 @@ from tilewise._arguments import (
     read_window,
     require_tokens,
 )
-from tilewise._arrays import dtype_for, empty, read_indices, result_dtype, without_gradient
+from tilewise._arrays import dtype_for, empty, empty_result, read_indices, without_gradient
 
 
 def attend(
@@ -21,7 +21,6 @@ def attend(
     q: Any,
     k: Any,
     v: Any,
-    *,
     softmax_scale: float | None,
     causal: bool,
     window_size: Any,
@@ -29,14 +28,16 @@ def attend(
     want_lse: bool,
     attention_chunk: int = 0,
     batch_invariant: bool = False,
-    out: Any = None,
     mask: Any = None,
     sinks: Any = None,
-    alibi_slopes: Any = None,
     qv: Any = None,
     q_descale: Any = None,
     k_descale: Any = None,
     v_descale: Any = None,
+    rotated_q: Any = None,
+    *,
+    out: Any = None,
+    alibi_slopes: Any = None,
     first_positions: Any = None,
     query_offsets: Any = None,
     query_lengths: Any = None,
@@ -45,7 +46,6 @@ def attend(
     left_padding: Any = None,
     rows: Any = None,
     page_table: Any = None,
-    rotated_q: Any = None,
     only_check: bool = False,
 ) -> tuple[Any, Any]:
     """Returns the output and, if wanted, the log-sum-exp. `names` maps the C API's names to the caller's."""
@@ -56,7 +56,7 @@ def attend(
         window_left, window_right = read_window(window_size)
         spare_rows = query_lengths is not None or _leaves_rows_over(query_offsets, shape[0])
         if out is None:
-            out = empty(q, (*shape[:-1], value_size), result_dtype(q))
+            out = empty_result(q, value_size)
             if spare_rows:
                 out[...] = 0
         lse = None

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewise import _native
 from tilewise._arguments import raise_renamed
-from tilewise._arrays import empty, result_dtype, without_gradient
+from tilewise._arrays import empty_result, without_gradient
 
 _NAMES = {"q": "query", "k": "key", "v": "value", "mask": "attn_mask"}
 
@@ -15,11 +15,10 @@ _NAMES = {"q": "query", "k": "key", "v": "value", "mask": "attn_mask"}
 _TOP_LEFT = np.zeros(1, np.int32)
 
 
-def empty_result(query: Any, value: Any, tokens_first: bool) -> Any:
-    batch, heads, queries, _ = query.shape
+def empty_output(query: Any, value: Any, tokens_first: bool) -> Any:
     if tokens_first:
-        return empty(query, (batch, queries, heads, value.shape[3]), result_dtype(query)).swapaxes(1, 2)
-    return empty(query, (batch, heads, queries, value.shape[3]), result_dtype(query))
+        return empty_result(query.swapaxes(1, 2), value.shape[3]).swapaxes(1, 2)
+    return empty_result(query, value.shape[3])
 
 
 def compute(
@@ -34,7 +33,7 @@ def compute(
     tokens_first: bool,
 ) -> Any:
     """`tokens_first` is the result's order in memory."""
-    out = empty_result(query, value, tokens_first)
+    out = empty_output(query, value, tokens_first)
     try:
         _native.attention(
             query,

@@ -1,6 +1,5 @@
 """FlashAttention-3's function for a KV cache: append, then attend."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -112,31 +111,42 @@ def flash_attn_with_kvcache(
         require_fit(scheduler_metadata, batch, shape[-2], require_tokens("k_cache", k_cache, False)[2])
     if isinstance(cache_seqlens, _INTEGERS):
         cache_seqlens = np.full(batch, integer("cache_seqlens", cache_seqlens))
-    attend_cache = partial(
-        attend,
-        softmax_scale=softmax_scale,
-        causal=causal,
-        window_size=window_size,
-        softcap=softcap,
-        attention_chunk=attention_chunk,
-        want_lse=return_softmax_lse,
-        batch_invariant=read_splits(num_splits) == 1,
-        query_offsets=cu_seqlens_q,
-        left_padding=cache_leftpad,
-        rows=cache_batch_idx,
-        page_table=page_table,
-        q_descale=q_descale,
-        k_descale=k_descale,
-        v_descale=v_descale,
-        qv=qv,
-        sinks=sinks,
-        mask=mask,
-    )
+
+    def attend_cache(
+        names: dict[str, str], lengths: Any, rotated_q: Any = None, only_check: bool = False
+    ) -> Any:
+        # Mostly by position: with more keywords, Python builds a dictionary for the call.
+        return attend(
+            names,
+            q,
+            k_cache,
+            v_cache,
+            softmax_scale,
+            causal,
+            window_size,
+            softcap,
+            return_softmax_lse,
+            attention_chunk,
+            read_splits(num_splits) == 1,
+            mask,
+            sinks,
+            qv,
+            q_descale,
+            k_descale,
+            v_descale,
+            rotated_q,
+            query_offsets=cu_seqlens_q,
+            key_lengths=lengths,
+            left_padding=cache_leftpad,
+            rows=cache_batch_idx,
+            page_table=page_table,
+            only_check=only_check,
+        )
 
     if k is None and v is None:
         if rotary_cos is not None or rotary_sin is not None or cu_seqlens_k_new is not None:
             raise ValueError("k: rotary_cos, rotary_sin and cu_seqlens_k_new need new keys")
-        out, lse = attend_cache(_ATTENTION_NAMES, q, k_cache, v_cache, key_lengths=cache_seqlens)
+        out, lse = attend_cache(_ATTENTION_NAMES, cache_seqlens)
     else:
         if k is None or v is None or cache_seqlens is None:
             missing = "k" if k is None else "v" if v is None else "cache_seqlens"
@@ -151,7 +161,7 @@ def flash_attn_with_kvcache(
         )
         lengths = cached + _count_new_keys(k, v, new_offsets, batch)
         # Whatever could be refused is tried before the cache is written.
-        attend_cache(_AFTER_APPEND_NAMES, q, k_cache, v_cache, key_lengths=lengths, only_check=True)
+        attend_cache(_AFTER_APPEND_NAMES, lengths, only_check=True)
 
         rotated_q = cos = sin = positions = None
         if rotary_cos is not None or rotary_sin is not None:
@@ -188,9 +198,7 @@ def flash_attn_with_kvcache(
             )
         except (TypeError, ValueError) as error:
             raise_renamed(error, _APPEND_NAMES)
-        out, lse = attend_cache(
-            _ATTENTION_NAMES, q, k_cache, v_cache, key_lengths=lengths, rotated_q=rotated_q
-        )
+        out, lse = attend_cache(_ATTENTION_NAMES, lengths, rotated_q)
 
     if not return_softmax_lse:
         return out

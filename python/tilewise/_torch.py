@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from tilewise._heads_first import compute, empty_result
+from tilewise._heads_first import compute, empty_output
 
 
 def _refuse_gradient() -> NoReturn:
@@ -30,7 +30,7 @@ attention = torch.library.custom_op(
     schema="(Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? sinks,"
     " float scale, float softcap, bool causal, bool tokens_first) -> Tensor",
 )
-attention.register_fake(lambda query, key, value, *rest: empty_result(query, value, tokens_first=rest[-1]))
+attention.register_fake(lambda query, key, value, *rest: empty_output(query, value, tokens_first=rest[-1]))
 
 
 # The compiler traces a backward pass that may never be run, so the refusal is an operator too.
