@@ -37,9 +37,9 @@ constexpr int low_columns(Format format, int rows) {
 // The inner loops take this many vectors of each column between prefetches.
 constexpr int kLowUnroll = 4;
 
-// The lines to prefetch each time: as many as are read. Floats count as 16-bit, since f32 is mostly a panel.
+// The lines to prefetch each time: as many as are read.
 constexpr int64_t lines_per_turn(Format format, int columns) {
-    const int64_t block_bytes = packed_bytes(is_float(format) ? Format::f16 : format, kQuantBlock);
+    const int64_t block_bytes = packed_bytes(format, kQuantBlock);
     return ceil_div(block_bytes * kLowUnroll * kLanes * columns, kQuantBlock * kCacheLine);
 }
 
@@ -174,14 +174,21 @@ private:
         return std::nullopt;
     }
 
+    // Elsewhere the processor's prefetcher helps. The order sways the bits, so it must not follow the layout
+    // in batch-invariant mode.
+    bool gains_from_shuffling() const {
+        const Attention& op = job_.op;
+        const bool small_pages = op.key_sequences.page_table && op.k.shape[1] <= kLowChunkKeys;
+        return small_pages && tile_.kv_heads > 1 && op.k.format != Format::f32 && !op.batch_invariant;
+    }
+
     // Also makes the rows the route to prefetch.
     void find(const Tensor& cache, const KeyChunk& chunk, RowPointers& rows) {
         find_rows(job_, cache, chunk, rows);
         route_.trace(cache, tile_, rows, chunk.count);
         route_.start_page_walks();
         const bool keys_differ = !chunk.uniform() || chunk.biased || job_.op.alibi_slopes;
-        // The order sways the bits, and a block can be marked biased by the padding of a batch's mask.
-        if (chunk.count < kLowChunkKeys || keys_differ || job_.op.batch_invariant) return;
+        if (chunk.count < kLowChunkKeys || keys_differ || !gains_from_shuffling()) return;
         const RowPointers in_order = rows;
         for (int slot = 0; slot < kLowChunkKeys; ++slot) rows[slot] = in_order[kShuffledSlots[slot]];
     }
