@@ -37,12 +37,17 @@ Tensor without_data(std::string_view name, Format format, Shape shape) {
     return make_tensor(name, nullptr, format, kMaxRank, shape.data(), strides.data());
 }
 
-Tensor TensorStore::make(Format format, std::vector<int64_t> shape, const Filler& filler) {
+Tensor TensorStore::allocate(Format format, const std::vector<int64_t>& shape) {
     const auto rank = static_cast<int>(shape.size());
     Shape strides{};
     dense_strides("tensor", format, rank, shape.data(), strides.data());
     Tensor tensor = make_tensor("tensor", nullptr, format, rank, shape.data(), strides.data());
     tensor.data = buffers_.emplace_back().reserve(dense_bytes(tensor));
+    return tensor;
+}
+
+Tensor TensorStore::make(Format format, const std::vector<int64_t>& shape, const Filler& filler) {
+    const Tensor tensor = allocate(format, shape);
     fill(tensor, filler);
     return tensor;
 }

@@ -26,7 +26,8 @@ Tensor without_data(std::string_view name, Format format, Shape shape);
 class TensorStore {
 public:
     // Row-major, without gaps.
-    Tensor make(Format format, std::vector<int64_t> shape, const Filler& filler);
+    Tensor allocate(Format format, const std::vector<int64_t>& shape);
+    Tensor make(Format format, const std::vector<int64_t>& shape, const Filler& filler);
     Tensor copy(const Tensor& dense);
 
 private:

@@ -5,9 +5,9 @@
 namespace tilewise::bench {
 namespace {
 
-Tensor make_indices(TensorStore& store, const std::vector<int32_t>& values, std::vector<int64_t> shape) {
-    Tensor tensor = store.make(Format::f32, std::move(shape), [](auto...) { return 0.0F; });
-    tensor.format = Format::i32;
+Tensor make_indices(TensorStore& store, const std::vector<int32_t>& values,
+                    const std::vector<int64_t>& shape) {
+    const Tensor tensor = store.allocate(Format::i32, shape);
     std::memcpy(tensor.data, values.data(), values.size() * sizeof(int32_t));
     return tensor;
 }

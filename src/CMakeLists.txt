@@ -8,6 +8,7 @@ add_library(tilewise_objects OBJECT
     backends/cpu/finish.cpp
     backends/cpu/kernel_set.cpp
     backends/cpu/key_walker.cpp
+    backends/cpu/product_driver.cpp
     backends/reference/reference_backend.cpp
     core/append.cpp
     core/append_checks.cpp
@@ -16,10 +17,12 @@ add_library(tilewise_objects OBJECT
     core/checks.cpp
     core/codec.cpp
     core/exact_row.cpp
+    core/matmul.cpp
     core/merge.cpp
     core/sequences.cpp
     core/tensor.cpp
     core/threads.cpp
+    core/weight_blocks.cpp
     plan/bands.cpp
     plan/deal.cpp
     plan/mask_map.cpp

@@ -6,12 +6,14 @@ add_executable(tilewise_tests
     support/wide_kernels.cpp
     api/batch_arguments_test.cpp
     api/c_api_test.cpp
+    api/matmul_test.cpp
     api/plans_test.cpp
     backends/conformance/append_test.cpp
     backends/conformance/batch_invariance_test.cpp
     backends/conformance/batches_test.cpp
     backends/conformance/extremes_test.cpp
     backends/conformance/known_failures_test.cpp
+    backends/conformance/matmul_test.cpp
     backends/conformance/memory_access_test.cpp
     backends/conformance/merge_test.cpp
     backends/conformance/plans_test.cpp

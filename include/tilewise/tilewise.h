@@ -36,7 +36,7 @@ TILEWISE_API const char* tilewise_version(void);
 
 /* ---- Tensors ---- */
 
-/* The quantized types are ggml's, in blocks of 32 values along the last axis. */
+/* The quantized types are ggml's, in blocks of 32 values along the last axis, or 256 for the _K types. */
 enum tilewise_type {
     TILEWISE_F32 = 1,
     TILEWISE_F16 = 2,
@@ -50,7 +50,12 @@ enum tilewise_type {
     TILEWISE_IQ4_NL = 10,
     TILEWISE_F8_E4M3 = 11, /* The variant without infinities, e4m3fn. */
     TILEWISE_I32 = 12,
-    TILEWISE_I64 = 13
+    TILEWISE_I64 = 13,
+    /* Only for weights. */
+    TILEWISE_MXFP4 = 14,
+    TILEWISE_Q4_K = 15,
+    TILEWISE_Q5_K = 16,
+    TILEWISE_Q6_K = 17
 };
 
 /* A view of the caller's memory, which needs no alignment. Inputs are never written. */
@@ -130,14 +135,14 @@ typedef struct tilewise_sequences {
  * and `out` is the sum of `v` weighted by the softmax of the scores. Head h reads KV head
  * h / (heads / kv_heads). A row that sees no key gives zeros. The log-sum-exp counts the sink, so for
  * such a row it is the sink, or -inf without one. The outputs must share no byte with each other or with an
- * input. "Float" below means F32, F16 or BF16.
+ * input. "Float" below means F32, F16 or BF16. The cache types are those, F8_E4M3, and Q8_0 to IQ4_NL.
  */
 typedef struct tilewise_attention_desc {
     size_t struct_size;
 
     const tilewise_tensor* q;   /* (batch, queries, heads, key size), float or F8_E4M3 */
-    const tilewise_tensor* k;   /* (batch, keys, kv_heads, key size), any number type */
-    const tilewise_tensor* v;   /* (batch, keys, kv_heads, value size), any number type */
+    const tilewise_tensor* k;   /* (batch, keys, kv_heads, key size), any cache type */
+    const tilewise_tensor* v;   /* (batch, keys, kv_heads, value size), any cache type */
     const tilewise_tensor* out; /* (batch, queries, heads, value size), float */
 
     /* These may be null. The inputs among them broadcast as in NumPy. */
@@ -212,7 +217,7 @@ typedef struct tilewise_append_desc {
 
     const tilewise_tensor* k;       /* (batch, tokens, kv_heads, key size), float or F8_E4M3 */
     const tilewise_tensor* v;       /* (batch, tokens, kv_heads, value size); may be null, with v_cache */
-    const tilewise_tensor* k_cache; /* (rows, slots, kv_heads, key size), any number type */
+    const tilewise_tensor* k_cache; /* (rows, slots, kv_heads, key size), any cache type */
     const tilewise_tensor* v_cache; /* (rows, slots, kv_heads, value size) */
 
     /* The rest may be null. */
@@ -253,6 +258,27 @@ typedef struct tilewise_merge_desc {
 } tilewise_merge_desc;
 
 TILEWISE_API tilewise_status tilewise_merge(tilewise_context* context, const tilewise_merge_desc* desc);
+
+/* ---- Weight products ---- */
+
+/* out[t][o] is the sum over i of x[t][i] * weights[o][i]. Beside quantized weights, each 32 values of x are
+ * first rounded to int8 with a scale of their own. `out` must share no byte with an input. */
+typedef struct tilewise_matmul_desc {
+    size_t struct_size;
+
+    const tilewise_tensor*
+        weights;                /* (outputs, inputs): float, Q8_0, Q4_0, Q5_0, MXFP4, Q4_K, Q5_K or Q6_K */
+    const tilewise_tensor* x;   /* (tokens, inputs), float */
+    const tilewise_tensor* out; /* (tokens, outputs), float */
+
+    /* May be null. (tokens, choices), I32 or I64: the experts that each token goes through. Then `weights` is
+     * (experts, outputs, inputs), `x` is (tokens, 1 or choices, inputs) and `out` is (tokens, choices,
+     * outputs). An expert that nobody chose is never read. */
+    const tilewise_tensor* experts;
+} tilewise_matmul_desc;
+
+/* A call that is refused has written nothing. */
+TILEWISE_API tilewise_status tilewise_matmul(tilewise_context* context, const tilewise_matmul_desc* desc);
 
 #ifdef __cplusplus
 }

@@ -54,6 +54,7 @@ public:
 
     void append(const tilewise_append_desc& desc) { throw_on_failure(tilewise_append(handle(), &desc)); }
     void merge(const tilewise_merge_desc& desc) { throw_on_failure(tilewise_merge(handle(), &desc)); }
+    void matmul(const tilewise_matmul_desc& desc) { throw_on_failure(tilewise_matmul(handle(), &desc)); }
 
     tilewise_context* handle() { return handle_.get(); }
 

@@ -153,3 +153,7 @@ tilewise_status tilewise_append(tilewise_context* context, const tilewise_append
 tilewise_status tilewise_merge(tilewise_context* context, const tilewise_merge_desc* desc) {
     return with_scheduler(context, [&](Scheduler& scheduler) { scheduler.run(tilewise::read_merge(desc)); });
 }
+
+tilewise_status tilewise_matmul(tilewise_context* context, const tilewise_matmul_desc* desc) {
+    return with_scheduler(context, [&](Scheduler& scheduler) { scheduler.run(tilewise::read_matmul(desc)); });
+}

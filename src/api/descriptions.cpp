@@ -11,6 +11,7 @@ constexpr size_t kFirstAttentionSize = offsetof(tilewise_attention_desc, batch_i
 constexpr size_t kFirstSequencesSize = offsetof(tilewise_sequences, page_table) + sizeof(void*);
 constexpr size_t kFirstAppendSize = offsetof(tilewise_append_desc, rotary_interleaved) + sizeof(int64_t);
 constexpr size_t kFirstMergeSize = offsetof(tilewise_merge_desc, lse) + sizeof(void*);
+constexpr size_t kFirstMatmulSize = offsetof(tilewise_matmul_desc, experts) + sizeof(void*);
 
 constexpr int64_t kMostMergedParts = 65'536;
 
@@ -51,6 +52,10 @@ Format format_of(std::string_view name, int32_t type) {
         case TILEWISE_F8_E4M3: return Format::f8_e4m3;
         case TILEWISE_I32: return Format::i32;
         case TILEWISE_I64: return Format::i64;
+        case TILEWISE_MXFP4: return Format::mxfp4;
+        case TILEWISE_Q4_K: return Format::q4_k;
+        case TILEWISE_Q5_K: return Format::q5_k;
+        case TILEWISE_Q6_K: return Format::q6_k;
         default: reject(name, ": type ", type, " is not a tilewise_type");
     }
 }
@@ -152,6 +157,14 @@ Merge read_merge(const tilewise_merge_desc* desc) {
         op.parts.push_back(
             {read_part("partial_outs", given.partial_outs), read_part("partial_lses", given.partial_lses)});
     }
+    check(op);
+    return op;
+}
+
+Matmul read_matmul(const tilewise_matmul_desc* desc) {
+    const tilewise_matmul_desc given = read_sized("desc", desc, kFirstMatmulSize);
+    const Matmul op{read_tensor("weights", given.weights), read_tensor("x", given.x),
+                    read_tensor("out", given.out), read_optional("experts", given.experts)};
     check(op);
     return op;
 }

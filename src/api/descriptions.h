@@ -5,6 +5,7 @@
 
 #include "core/append.h"
 #include "core/attention.h"
+#include "core/matmul.h"
 #include "core/merge.h"
 
 namespace tilewise {
@@ -16,5 +17,6 @@ Attention read_attention(const tilewise_attention_desc* desc);
 
 Append read_append(const tilewise_append_desc* desc);
 Merge read_merge(const tilewise_merge_desc* desc);
+Matmul read_matmul(const tilewise_matmul_desc* desc);
 
 }  // namespace tilewise

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "core/append.h"
+#include "core/matmul.h"
 #include "core/merge.h"
 #include "plan/plan.h"
 
@@ -59,6 +60,7 @@ public:
     // May throw std::bad_alloc, but only before it has written anything.
     virtual Report run(const Attention& op, const RunOptions& options) = 0;
     virtual std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) const = 0;
+    virtual void multiply(const Matmul& op, const Threads& threads) = 0;
 
     // Core's definitions serve any back end that works in host memory.
     virtual void append(const Append& op, const Threads& threads) { append_rows(op, threads); }

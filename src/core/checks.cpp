@@ -40,7 +40,7 @@ void require_cache(std::string_view name, const Tensor& tensor) {
     if (tensor.rank != 4) {
         reject(name, ": its shape is ", shape_text(tensor), " but must be (batch, tokens, heads, head size)");
     }
-    if (tensor.format == Format::boolean || is_index(tensor.format))
+    if (tensor.format == Format::boolean || is_index(tensor.format) || is_for_weights_only(tensor.format))
         reject(name, ": its type cannot be ", info(tensor.format).name);
     if (tensor.shape[3] < 1 || tensor.shape[3] > kMaxHeadSize) {
         reject(name, ": the head size must be 1 to ", kMaxHeadSize, ", not ", tensor.shape[3]);

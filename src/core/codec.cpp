@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/weight_blocks.h"
+
 namespace tilewise {
 namespace {
 
@@ -87,8 +89,13 @@ void decode_row(Format format, const std::byte* source, int64_t stride, int64_t 
         for (int64_t i = 0; i < count; ++i) values[i] = decode_value(format, source + i * stride);
         return;
     }
-    for (int64_t block = 0; block < count / kQuantBlock; ++block) {
-        decode_block(info(format), source + block * stride, values + block * kQuantBlock);
+    const int64_t size = info(format).block_values;
+    for (int64_t block = 0; block < count / size; ++block) {
+        if (is_for_weights_only(format)) {
+            decode_weight_block(format, source + block * stride, values + block * size);
+        } else {
+            decode_block(info(format), source + block * stride, values + block * size);
+        }
     }
 }
 

@@ -19,6 +19,8 @@ inline float decode_value(Format format, const std::byte* source) {
 }
 
 void decode_row(Format format, const std::byte* source, int64_t stride, int64_t count, float* values);
+
+// Not for the formats that only weights have.
 void encode_row(Format format, const float* values, int64_t count, std::byte* target, int64_t stride);
 
 }  // namespace tilewise

@@ -10,10 +10,29 @@
 
 namespace tilewise {
 
-// The indices come last.
-enum class Format { f32, f16, bf16, boolean, q8_0, q4_0, q4_1, q5_0, q5_1, iq4_nl, f8_e4m3, i32, i64 };
+// After the indices come the formats that only weights have; weight_blocks.h has their layouts.
+enum class Format {
+    f32,
+    f16,
+    bf16,
+    boolean,
+    q8_0,
+    q4_0,
+    q4_1,
+    q5_0,
+    q5_1,
+    iq4_nl,
+    f8_e4m3,
+    i32,
+    i64,
+    mxfp4,
+    q4_k,
+    q5_k,
+    q6_k
+};
 
 constexpr int kQuantBlock = 32;
+constexpr int kSuperBlock = 256;
 
 // A quantized block is an f16 scale, an f16 minimum if it has one, 32 fifth bits if it has them, and then
 // the codes. Four-bit codes hold value i in the low half of byte i, and value i + 16 in the high half.
@@ -50,11 +69,19 @@ inline constexpr std::array kFormats{
     FormatInfo{"f8_e4m3", 1, 1},
     FormatInfo{"i32", 1, 4},
     FormatInfo{"i64", 1, 8},
+    FormatInfo{"mxfp4", kQuantBlock, 17},
+    FormatInfo{"q4_k", kSuperBlock, 144},
+    FormatInfo{"q5_k", kSuperBlock, 176},
+    FormatInfo{"q6_k", kSuperBlock, 210},
 };
 
 inline constexpr std::array kCacheFormats{Format::f32,    Format::f16,    Format::bf16, Format::q8_0,
                                           Format::q4_0,   Format::q4_1,   Format::q5_0, Format::q5_1,
                                           Format::iq4_nl, Format::f8_e4m3};
+
+inline constexpr std::array kWeightFormats{Format::f32,  Format::f16,  Format::bf16,  Format::q8_0,
+                                           Format::q4_0, Format::q5_0, Format::mxfp4, Format::q4_k,
+                                           Format::q5_k, Format::q6_k};
 
 constexpr const FormatInfo& info(Format format) { return kFormats[static_cast<size_t>(format)]; }
 
@@ -63,6 +90,8 @@ constexpr bool is_float(Format format) {
 }
 
 constexpr bool is_index(Format format) { return format == Format::i32 || format == Format::i64; }
+
+constexpr bool is_for_weights_only(Format format) { return format > Format::i64; }
 
 constexpr int64_t packed_bytes(Format format, int64_t values) {
     return values / info(format).block_values * info(format).block_bytes;

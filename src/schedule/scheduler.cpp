@@ -75,6 +75,13 @@ void Scheduler::run(const Append& op) {
 // The last step of an attention, so it is allowed with that and not counted again.
 void Scheduler::run(const Merge& op) { place(Op::attention, nullptr).backend->merge(op, options_.threads); }
 
+void Scheduler::run(const Matmul& op) {
+    const Op kind = op.experts ? Op::expert_matmul : Op::matmul;
+    const Placement& placement = place(kind, nullptr);
+    placement.backend->multiply(op, options_.threads);
+    count_op(placement.device, kind, {});
+}
+
 HeldPlan Scheduler::plan_ahead(const Attention& op, int64_t most_keys) const {
     const Placement& placement = place(op);
     return {op, most_keys, placement.device, *placement.backend, options_};

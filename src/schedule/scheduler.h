@@ -32,6 +32,7 @@ public:
     void run(const Attention& op);
     void run(const Append& op);
     void run(const Merge& op);
+    void run(const Matmul& op);
 
     HeldPlan plan_ahead(const Attention& op, int64_t most_keys) const;
     void run(HeldPlan& plan, const Attention& op, std::byte* workspace, size_t workspace_size);

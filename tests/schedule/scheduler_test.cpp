@@ -19,6 +19,7 @@ public:
                                             const RunOptions& /*options*/) const override {
         return nullptr;
     }
+    void multiply(const Matmul& /*op*/, const Threads& /*threads*/) override {}
 };
 
 Scheduler picky_then_cpu() {

@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 
+#include "backends/cpu/product_job.h"
 #include "plan/plan.h"
 
 namespace tilewise::cpu {
@@ -48,6 +49,7 @@ struct KernelSet {
     void (*mark_row)(const Tensor& mask, int64_t keys, const MaskMap::Row& row);
     void (*measure_span)(const SpanJob& job, Arena& arena);  // takes what run_span would take
     void (*run_span)(const SpanJob& job, Arena& arena);
+    ProductKernels products;
 };
 
 struct InstructionSet {

@@ -32,4 +32,20 @@ std::unique_ptr<BackendPlan> ReferenceBackend::plan_ahead(const Attention& /*op*
     return std::make_unique<NoPlan>();
 }
 
+void ReferenceBackend::multiply(const Matmul& op, const Threads& /*threads*/) {
+    std::vector<float> inputs(op.inputs());
+    std::vector<float> weights(op.inputs());
+    std::vector<float> sums(op.outputs());
+    for (int64_t row = 0; row < op.rows() && !op.out.empty(); ++row) {
+        op.x.read_row(op.x_data(op.x_row_of(row)), inputs.data());
+        for (int64_t output = 0; output < op.outputs(); ++output) {
+            op.weights.read_row(op.weights.row(0, op.matrix_of(row), output), weights.data());
+            double sum = 0;
+            for (int64_t i = 0; i < op.inputs(); ++i) sum += double{weights[i]} * inputs[i];
+            sums[output] = static_cast<float>(sum);
+        }
+        encode_row(op.out.format, sums.data(), op.outputs(), op.out_data(row), op.out.stride[3]);
+    }
+}
+
 }  // namespace tilewise

@@ -10,6 +10,7 @@ public:
     std::string_view name() const override { return "reference"; }
     Report run(const Attention& op, const RunOptions& options) override;
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) const override;
+    void multiply(const Matmul& op, const Threads& threads) override;
 };
 
 }  // namespace tilewise

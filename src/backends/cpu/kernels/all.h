@@ -4,6 +4,7 @@
 #include "backends/cpu/kernels/low_tile.h"
 #include "backends/cpu/kernels/mark.h"
 #include "backends/cpu/kernels/tall_tile.h"
+#include "backends/cpu/products/all.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
@@ -24,7 +25,7 @@ inline void run_span(const SpanJob& job, Arena& arena) {
 }
 
 consteval KernelSet kernel_set(std::string_view name) {
-    return {name, kLowTileRows, kStripRows, mark_row, measure_span, run_span};
+    return {name, kLowTileRows, kStripRows, mark_row, measure_span, run_span, {prepare_inputs, multiply}};
 }
 
 }  // namespace tilewise::cpu::TILEWISE_ISA

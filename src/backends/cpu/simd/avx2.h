@@ -18,13 +18,49 @@ TILEWISE_INLINE Ints load_i8(const void* source) {
     return Ints(_mm256_cvtepi8_epi32(_mm_loadl_epi64(static_cast<const __m128i*>(source))));
 }
 
-TILEWISE_INLINE Ints look_up(const int8_t* table, Ints indices) {
-    const __m256i levels = _mm256_broadcastsi128_si256(load_as<__m128i>(table));
-    return Ints(Words(_mm256_shuffle_epi8(levels, __m256i(indices))) << 24) >> 24;
-}
-
 TILEWISE_INLINE uint64_t lane_bits(Ints condition) {
     return static_cast<uint32_t>(_mm256_movemask_ps(__m256(condition)));
+}
+
+TILEWISE_INLINE void store_i8(void* target, Ints values) {
+    const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128(__m256i(values)),
+                                           _mm256_extracti128_si256(__m256i(values), 1));
+    _mm_storel_epi64(static_cast<__m128i*>(target), _mm_packs_epi16(shorts, shorts));
+}
+
+TILEWISE_INLINE Words load_quads(const std::byte* const* rows, int64_t offset) {
+    return Words(_mm256_set_m128i(load_as<__m128i>(rows[4] + offset), load_as<__m128i>(rows[0] + offset)));
+}
+
+TILEWISE_INLINE Floats low_f16(Words words) {
+    const __m256i halves = _mm256_shuffle_epi8(__m256i(words), _mm256_set1_epi64x(0x0d0c090805040100));
+    return _mm256_cvtph_ps(_mm256_castsi256_si128(_mm256_permute4x64_epi64(halves, 0b1000)));
+}
+
+TILEWISE_INLINE Words look_up_bytes(const int8_t* table, Words indices) {
+    return Words(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_as<__m128i>(table)), __m256i(indices)));
+}
+
+TILEWISE_INLINE Ints look_up(const int8_t* table, Ints indices) {
+    return Ints(look_up_bytes(table, Words(indices)) << 24) >> 24;
+}
+
+TILEWISE_INLINE Shorts dot_pairs(Words unsigned_bytes, Words signed_bytes) {
+    return Shorts(_mm256_maddubs_epi16(__m256i(unsigned_bytes), __m256i(signed_bytes)));
+}
+
+TILEWISE_INLINE Ints add_pairs(Shorts pairs) {
+    return Ints(_mm256_madd_epi16(__m256i(pairs), _mm256_set1_epi16(1)));
+}
+
+TILEWISE_INLINE Ints dot_signed_fours(Words a, Words b) {
+    return add_pairs(
+        dot_pairs(Words(_mm256_abs_epi8(__m256i(a))), Words(_mm256_sign_epi8(__m256i(b), __m256i(a)))));
+}
+
+template <class Vector>
+TILEWISE_INLINE void keep_in_register(Vector& vector) {
+    asm("" : "+x"(vector));
 }
 
 }  // namespace tilewise::cpu::TILEWISE_ISA

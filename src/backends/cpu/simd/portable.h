@@ -10,14 +10,15 @@ TILEWISE_INLINE Words load_u16(const void* source) {
     return __builtin_convertvector(load_as<Halves>(source), Words);
 }
 
-// As f16_to_float.
-TILEWISE_INLINE Floats load_f16(const void* source) {
-    const Words halves = load_u16(source);
+// The f16 in the low half of each lane, as f16_to_float.
+TILEWISE_INLINE Floats low_f16(Words halves) {
     const Ints magnitude = Ints(halves & 0x7fffU);
     const Ints normal = ((magnitude << 13) + ((127 - 15) << 23)) | ((magnitude >= 0x7c00) & 0x7f800000);
     const Floats value = select(magnitude < 0x0400, to_floats(magnitude) * 0x1p-24F, Floats(normal));
     return Floats(Words(value) | ((halves & 0x8000U) << 16));
 }
+
+TILEWISE_INLINE Floats load_f16(const void* source) { return low_f16(load_u16(source)); }
 
 TILEWISE_INLINE Floats splat_f16(const void* source) {
     return splat(f16_to_float(load_as<uint16_t>(source)));
@@ -41,5 +42,49 @@ TILEWISE_INLINE uint64_t lane_bits(Ints condition) {
     for (int lane = 0; lane < kLanes; ++lane) bits |= static_cast<uint32_t>(condition[lane]) & (1U << lane);
     return bits;
 }
+
+TILEWISE_INLINE void store_i8(void* target, Ints values) {
+    using Bytes = int8_t __attribute__((vector_size(kLanes)));
+    const Bytes bytes = __builtin_convertvector(values, Bytes);
+    __builtin_memcpy(target, &bytes, sizeof bytes);
+}
+
+// Lanes i to i + 3 get 16 bytes from rows[i] + offset, for each i that is a multiple of four.
+TILEWISE_INLINE Words load_quads(const std::byte* const* rows, int64_t offset) {
+    std::array<std::array<std::byte, 16>, kLanes / 4> quads;
+    for (size_t quad = 0; quad < quads.size(); ++quad) std::memcpy(&quads[quad], rows[4 * quad] + offset, 16);
+    return load_as<Words>(&quads);
+}
+
+// Every byte must be below 16.
+TILEWISE_INLINE Words look_up_bytes(const int8_t* table, Words indices) {
+    auto bytes = load_as<std::array<int8_t, sizeof indices>>(&indices);
+    for (int8_t& byte : bytes) byte = table[byte];
+    return load_as<Words>(&bytes);
+}
+
+using SignedShorts = int16_t __attribute__((vector_size(kLanes * 4)));
+TILEWISE_INLINE Shorts low_i8(Words bytes) { return Shorts(SignedShorts(Shorts(bytes) << 8) >> 8); }
+TILEWISE_INLINE Shorts high_i8(Words bytes) { return Shorts(SignedShorts(bytes) >> 8); }
+
+// Multiplies unsigned bytes by signed ones, and adds neighbours. Each sum must fit int16.
+TILEWISE_INLINE Shorts dot_pairs(Words unsigned_bytes, Words signed_bytes) {
+    const auto codes = Shorts(unsigned_bytes);
+    return (codes & 0xff) * low_i8(signed_bytes) + (codes >> 8) * high_i8(signed_bytes);
+}
+
+// Adds the two int16 of each lane.
+TILEWISE_INLINE Ints add_pairs(Shorts pairs) {
+    return (Ints(Words(pairs) << 16) >> 16) + (Ints(pairs) >> 16);
+}
+
+// The dot product of each lane's four signed bytes. No byte of `b` may be -128.
+TILEWISE_INLINE Ints dot_signed_fours(Words a, Words b) {
+    return add_pairs(low_i8(a) * low_i8(b) + high_i8(a) * high_i8(b));
+}
+
+// Stops the compiler from regrouping a chain of integer sums, which spills every term.
+template <class Vector>
+TILEWISE_INLINE void keep_in_register(Vector& /*vector*/) {}
 
 }  // namespace tilewise::cpu::TILEWISE_ISA

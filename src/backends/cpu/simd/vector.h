@@ -1,5 +1,5 @@
 // Vector types and the operations that compilers already do well at any width. Each instruction set's header
-// adds the few that need its intrinsics: splat_f16, load_f16, load_bf16, load_i8, look_up and lane_bits.
+// adds the few that need its intrinsics; portable.h says what they do.
 #pragma once
 
 namespace tilewise::cpu::TILEWISE_ISA {
@@ -12,6 +12,7 @@ constexpr int kAccumulators = TILEWISE_REGISTERS * 3 / 4;
 using Floats = float __attribute__((vector_size(kLanes * 4)));
 using Ints = int32_t __attribute__((vector_size(kLanes * 4)));  // a comparison gives -1 or 0
 using Words = uint32_t __attribute__((vector_size(kLanes * 4)));
+using Shorts = uint16_t __attribute__((vector_size(kLanes * 4)));  // unsigned, so that sums may wrap
 
 template <class Vector>
 TILEWISE_INLINE Vector load_as(const void* source) {
@@ -29,6 +30,7 @@ TILEWISE_INLINE void store(float* target, Floats vector) {
 }
 
 TILEWISE_INLINE Floats splat(float value) { return value - Floats{}; }
+TILEWISE_INLINE Words splat_word(const void* source) { return load_as<uint32_t>(source) - Words{}; }
 TILEWISE_INLINE Floats select(Ints condition, Floats yes, Floats no) { return condition ? yes : no; }
 
 // Both give `b` if either is NaN.

@@ -1,0 +1,32 @@
+// Runs a weight product: prepares the inputs once, groups the tokens by matrix, and deals out the outputs.
+#pragma once
+
+#include <vector>
+
+#include "backends/cpu/product_job.h"
+#include "core/threads.h"
+
+namespace tilewise::cpu {
+
+class ProductDriver {
+public:
+    explicit ProductDriver(const ProductKernels& kernels) : kernels_(kernels) {}
+
+    void run(const Matmul& op, const Threads& threads, ScratchBuffer& workspace);
+
+private:
+    // Tokens that go through one matrix together.
+    struct Group {
+        int64_t matrix;
+        std::span<const TokenRow> tokens;
+    };
+
+    void group_tokens(const Matmul& op, const std::byte* prepared);
+
+    const ProductKernels& kernels_;
+    std::vector<std::pair<int64_t, int64_t>> rows_by_matrix_;
+    std::vector<TokenRow> tokens_;
+    std::vector<Group> groups_;
+};
+
+}  // namespace tilewise::cpu

@@ -1,0 +1,17 @@
+// The weight products' one kernel source. As kernels/all.h, it is compiled for each instruction set.
+#pragma once
+
+#include "backends/cpu/products/float_product.h"
+#include "backends/cpu/products/inputs.h"
+#include "backends/cpu/products/int8_product.h"
+
+namespace tilewise::cpu::TILEWISE_ISA {
+
+inline void multiply(const ProductJob& job) {
+    if (is_float(job.op.weights.format)) return multiply_float_weights(job);
+    with_decoded_format(job.op.weights.format, [&](auto format) {
+        (job.tokens.size() <= kFewTokens ? multiply_few<format.value> : multiply_many<format.value>)(job);
+    });
+}
+
+}  // namespace tilewise::cpu::TILEWISE_ISA

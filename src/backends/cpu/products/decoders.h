@@ -1,0 +1,203 @@
+// A decoder for each quantized format. It reads one block of kLanes weight rows, a row to a lane, so the
+// kernels need no sums across lanes and the weights stay as their file has them.
+#pragma once
+
+#include "backends/cpu/kernels/unroll.h"
+
+namespace tilewise::cpu::TILEWISE_ISA {
+
+// All that the kernels know of a format: a weight is scale * (code - zero_code) - minimum.
+struct Coding {
+    // Brings the codes within 16 of zero (32 with two scales), so that a block's sums fit int16.
+    int zero_code = 0;
+    bool has_minimum = false;
+    int scales = 1;  // to a block
+    bool signed_bytes = false;
+};
+
+template <Coding C>
+constexpr int kFactors = C.scales + (C.has_minimum ? 1 : 0);
+
+constexpr int kCodeWords = kQuantBlock / 4;
+
+// 32 weights of each row. A lane of codes[i] holds the codes 4i to 4i + 3, in a byte each.
+template <Coding C>
+struct WeightBlock {
+    Words codes[kCodeWords];
+    Floats factors[kFactors<C>];  // the scales, then the minimum
+};
+
+using WeightRows = std::array<const std::byte*, kLanes>;
+
+// The same bytes of every row.
+struct RowBytes {
+    const WeightRows& rows;
+    int64_t start;
+
+    // Reads 16 bytes. A lane of words[i] gets its row's i-th word.
+    TILEWISE_INLINE void read(int64_t offset, Words* words) const {
+        constexpr std::make_integer_sequence<int, kLanes> kEach;
+        Floats in[4];
+        TILEWISE_UNROLL
+        for (int i = 0; i < 4; ++i) in[i] = Floats(load_quads(rows.data() + i, start + offset));
+        const Floats even[2]{alternate<false>(in[0], in[1], kEach), alternate<false>(in[2], in[3], kEach)};
+        const Floats odd[2]{alternate<true>(in[0], in[1], kEach), alternate<true>(in[2], in[3], kEach)};
+        words[0] = Words(alternate<false>(even[0], even[1], kEach));
+        words[1] = Words(alternate<false>(odd[0], odd[1], kEach));
+        words[2] = Words(alternate<true>(even[0], even[1], kEach));
+        words[3] = Words(alternate<true>(odd[0], odd[1], kEach));
+    }
+
+    TILEWISE_INLINE void read_twice(int64_t offset, Words* words) const {
+        read(offset, words);
+        read(offset + 16, words + 4);
+    }
+
+    // 32 four-bit codes in q4_0's order.
+    TILEWISE_INLINE void read_nibbles(int64_t offset, Words* codes) const {
+        read(offset, codes);
+        TILEWISE_UNROLL
+        for (int i = 0; i < 4; ++i) {
+            codes[i + 4] = (codes[i] >> 4) & 0x0f0f0f0fU;
+            codes[i] &= 0x0f0f0f0fU;
+        }
+    }
+};
+
+// Each has kCoding, and decode(bytes, visit), which calls visit(WeightBlock) for every 32 weights in turn.
+template <Format F>
+struct Decoder;
+
+template <Format F>
+requires(F == Format::q4_0 || F == Format::q5_0 || F == Format::q8_0) struct Decoder<F> {
+    static constexpr Coding kCoding{.zero_code = info(F).zero_code, .signed_bytes = F == Format::q8_0};
+
+    template <class Visit>
+    static TILEWISE_INLINE void decode(RowBytes bytes, Visit&& visit) {
+        WeightBlock<kCoding> block;
+        Words head[4];
+        bytes.read(0, head);
+        block.factors[0] = low_f16(head[0]);
+        if constexpr (F == Format::q8_0) {
+            bytes.read_twice(info(F).codes_offset(), block.codes);
+        } else {
+            bytes.read_nibbles(info(F).codes_offset(), block.codes);
+        }
+        if constexpr (F == Format::q5_0) {
+            // The product moves each of four bits to a byte of its own.
+            const Words fifth = (head[0] >> 16) | (head[1] << 16);
+            TILEWISE_UNROLL
+            for (int i = 0; i < kCodeWords; ++i)
+                block.codes[i] |= (((fifth >> (4 * i)) & 15U) * 0x02040810U) & 0x10101010U;
+        }
+        visit(block);
+    }
+};
+
+template <>
+struct Decoder<Format::mxfp4> {
+    static constexpr Coding kCoding{.zero_code = 12};
+    static constexpr auto kCodes = [] {
+        std::array<int8_t, 16> codes = mxfp4::kLevels;
+        for (int8_t& code : codes) code += kCoding.zero_code;
+        return codes;
+    }();
+
+    template <class Visit>
+    static TILEWISE_INLINE void decode(RowBytes bytes, Visit&& visit) {
+        WeightBlock<kCoding> block;
+        Words head[4];
+        bytes.read(0, head);
+        const auto exponent = Ints(head[0] & 0xffU);
+        // The two least scales are subnormal.
+        block.factors[0] = Floats(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);
+        bytes.read_nibbles(mxfp4::kCodes, block.codes);
+        TILEWISE_UNROLL
+        for (Words& codes : block.codes) codes = look_up_bytes(kCodes.data(), codes);
+        visit(block);
+    }
+};
+
+template <Format F>
+requires(F == Format::q4_k || F == Format::q5_k) struct Decoder<F> {
+    static constexpr Coding kCoding{.zero_code = F == Format::q5_k ? 16 : 0, .has_minimum = true};
+
+    template <class Visit>
+    static TILEWISE_INLINE void decode(RowBytes bytes, Visit&& visit) {
+        Words head[4];
+        Words fifth[kCodeWords];
+        bytes.read(0, head);
+        if constexpr (F == Format::q5_k) bytes.read_twice(q45_k::kFifthBits, fifth);
+        const Floats scale = low_f16(head[0]);
+        const Floats minimum = low_f16(head[0] >> 16);
+        Words scales{};
+        Words minimums{};
+        TILEWISE_PRAGMA(GCC unroll 1)
+        for (int pair = 0; pair < 4; ++pair) {
+            if (pair % 2 == 0) q45_k::unpack_factors(head + 1, pair == 2, scales, minimums);
+            Words packed[kCodeWords];
+            bytes.read_twice(q45_k::codes_offset(F) + 32 * pair, packed);
+            TILEWISE_UNROLL
+            for (int half = 0; half < 2; ++half, scales >>= 8, minimums >>= 8) {
+                WeightBlock<kCoding> block;
+                block.factors[0] = scale * to_floats(Ints(scales & 0xffU));
+                block.factors[1] = minimum * to_floats(Ints(minimums & 0xffU));
+                if constexpr (F == Format::q5_k) block.factors[1] -= block.factors[0] * kCoding.zero_code;
+                TILEWISE_UNROLL
+                for (int i = 0; i < kCodeWords; ++i) {
+                    block.codes[i] = (packed[i] >> (4 * half)) & 0x0f0f0f0fU;
+                    if constexpr (F == Format::q5_k) {
+                        block.codes[i] |= (fifth[i] << (4 - half)) & 0x10101010U;
+                        if (half == 1) fifth[i] >>= 2;
+                    }
+                }
+                visit(block);
+            }
+        }
+    }
+};
+
+template <>
+struct Decoder<Format::q6_k> {
+    static constexpr Coding kCoding{.zero_code = q6_k::kZeroCode, .scales = 2};
+
+    template <class Visit>
+    static TILEWISE_INLINE void decode(RowBytes bytes, Visit&& visit) {
+        Words factors[4];
+        bytes.read(q6_k::kScale - 14, factors);  // the block ends with the scale
+        const Floats scale = low_f16(factors[3] >> 16);
+        bytes.read(q6_k::kFactors, factors);
+        TILEWISE_PRAGMA(GCC unroll 1)
+        for (int half = 0; half < 2; ++half) {
+            Words low[2][kCodeWords];
+            Words top[kCodeWords];
+            bytes.read_twice(q6_k::kTopBits + 32 * half, top);
+            TILEWISE_UNROLL
+            for (int part = 0; part < 4; ++part) {
+                if (part < 2) bytes.read_twice(64 * half + 32 * part, low[part]);
+                WeightBlock<kCoding> block;
+                TILEWISE_UNROLL
+                for (int i = 0; i < 2; ++i) {
+                    const Words four = factors[2 * half + part / 2];
+                    block.factors[i] = scale * to_floats(Ints(four << (24 - part % 2 * 16 - 8 * i)) >> 24);
+                }
+                TILEWISE_UNROLL
+                for (int i = 0; i < kCodeWords; ++i) {
+                    const Words moved = part < 3 ? top[i] << (4 - 2 * part) : top[i] >> 2;
+                    block.codes[i] =
+                        ((low[part % 2][i] >> (part / 2 * 4)) & 0x0f0f0f0fU) | (moved & 0x30303030U);
+                }
+                visit(block);
+            }
+        }
+    }
+};
+
+// Calls body(std::integral_constant<Format, format>), for a format that has a decoder.
+template <class Body>
+TILEWISE_INLINE void with_decoded_format(Format format, Body&& body) {
+    with_format<Format::q4_0, Format::q5_0, Format::q8_0, Format::mxfp4, Format::q4_k, Format::q5_k,
+                Format::q6_k>(format, body);
+}
+
+}  // namespace tilewise::cpu::TILEWISE_ISA

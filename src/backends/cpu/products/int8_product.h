@@ -1,0 +1,167 @@
+// Quantized weights times int8 inputs. Both kernels do the same arithmetic in the same order, so a token gets
+// the same bits in any batch.
+#pragma once
+
+#include "backends/cpu/products/decoders.h"
+#include "backends/cpu/products/panel.h"
+
+namespace tilewise::cpu::TILEWISE_ISA {
+
+constexpr size_t kFewTokens = 6;
+constexpr int kTileVectors = 2;
+constexpr int kTileTokens = kAccumulators / 3;
+constexpr int64_t kTileBlocks = 16;  // a panel of this many stays in the first-level cache
+
+// Adds one block's products to sums[token * kPanelOutputs + vector * kLanes + lane].
+template <Coding C, int Vectors, int Tokens>
+TILEWISE_INLINE void add_block(const WeightBlock<C>* weights, const InputBlock* const* inputs, int64_t index,
+                               float* sums) {
+    using Dot = std::conditional_t<C.signed_bytes, Ints, Shorts>;
+    constexpr int kWords = kCodeWords / C.scales;
+    TILEWISE_UNROLL
+    for (int part = 0; part < C.scales; ++part) {
+        // The int16 sums may wrap on the way, but end in range.
+        Dot dots[Tokens][Vectors];
+        TILEWISE_UNROLL
+        for (int word = 0; word < kWords; ++word) {
+            TILEWISE_UNROLL
+            for (int t = 0; t < Tokens; ++t) {
+                const InputBlock& input = inputs[t][index];
+                const Words four = splat_word(&input.codes[4 * (part * kWords + word)]);
+                TILEWISE_UNROLL
+                for (int v = 0; v < Vectors; ++v) {
+                    const Words codes = weights[v].codes[part * kWords + word];
+                    Dot& dot = dots[t][v];
+                    if (word == 0) dot = C.zero_code == 0 ? Dot{} : Dot(splat_word(&input.starts[part]));
+                    if constexpr (C.signed_bytes) {
+                        dot += dot_signed_fours(codes, four);
+                    } else {
+                        dot += dot_pairs(codes, four);
+                    }
+                    keep_in_register(dot);
+                }
+            }
+        }
+        TILEWISE_UNROLL
+        for (int64_t t = 0; t < Tokens; ++t) {
+            const InputBlock& input = inputs[t][index];
+            TILEWISE_UNROLL
+            for (int64_t v = 0; v < Vectors; ++v) {
+                Ints dot;
+                if constexpr (C.signed_bytes) {
+                    dot = dots[t][v];
+                } else {
+                    dot = add_pairs(dots[t][v]);
+                }
+                float* target = sums + t * kPanelOutputs + v * kLanes;
+                Floats sum = load(target) + to_floats(dot) * (weights[v].factors[part] * input.scale);
+                if constexpr (C.has_minimum) sum -= weights[v].factors[C.scales] * input.sum;
+                store(target, sum);
+            }
+        }
+    }
+}
+
+inline const InputBlock* blocks_of(const TokenRow& token) {
+    return reinterpret_cast<const InputBlock*>(token.inputs);
+}
+
+// For few tokens, which memory bounds: the weights are decoded in registers and never stored.
+template <Format F>
+void multiply_few(const ProductJob& job) {
+    constexpr Coding kCoding = Decoder<F>::kCoding;
+    const int64_t steps = job.op.inputs() / info(F).block_values;
+    const int64_t stride = job.op.weights.stride[3];
+    const size_t tokens = job.tokens.size();
+    std::array<const InputBlock*, kFewTokens> inputs;
+    std::transform(job.tokens.begin(), job.tokens.end(), inputs.begin(), blocks_of);
+    for_each_panel(job, [&](int64_t first, float* panel_sums, std::byte* /*spare*/) {
+        for (int64_t row = first; row < std::min(first + kPanelOutputs, job.end_output); row += kLanes) {
+            const WeightRows rows = weight_rows<kLanes>(job, row);
+            WeightPrefetcher ahead(job, row + kLanes);
+            float* sums = panel_sums + (row - first);
+            for (int64_t step = 0, index = 0; step < steps; ++step) {
+                Decoder<F>::decode(
+                    {rows, step * stride}, [&](const auto& block) __attribute__((always_inline)) {
+                        ahead.fetch<ceil_div(kLanes * packed_bytes(F, kSuperBlock) * kQuantBlock,
+                                             kSuperBlock)>();
+                        size_t token = 0;
+                        do {
+                            add_block<kCoding, 1, 1>(&block, &inputs[token], index,
+                                                     sums + token * kPanelOutputs);
+                        } while (++token < tokens);
+                        ++index;
+                    });
+            }
+        }
+    });
+}
+
+// Block b of the rows from `first_output` goes to blocks[b * kTileVectors].
+template <Format F>
+void unpack(const ProductJob& job, int64_t first_output, int64_t first_block, int64_t count,
+            WeightBlock<Decoder<F>::kCoding>* blocks) {
+    constexpr int64_t kParts = info(F).block_values / kQuantBlock;
+    const WeightRows rows = weight_rows<kLanes>(job, first_output);
+    for (int64_t step = first_block / kParts; step < (first_block + count) / kParts; ++step) {
+        Decoder<F>::decode(
+            {rows, step * job.op.weights.stride[3]}, [&](const auto& block) __attribute__((always_inline)) {
+                TILEWISE_UNROLL
+                for (int i = 0; i < kCodeWords; ++i) blocks->codes[i] = block.codes[i];
+                TILEWISE_UNROLL
+                for (int i = 0; i < kFactors<Decoder<F>::kCoding>; ++i) blocks->factors[i] = block.factors[i];
+                blocks += kTileVectors;
+            });
+    }
+}
+
+template <Coding C, int Tokens>
+[[gnu::noinline]] void multiply_tile(const WeightBlock<C>* weights, const TokenRow* tokens,
+                                     int64_t first_block, int64_t count, float* sums,
+                                     WeightPrefetcher& prefetcher) {
+    WeightPrefetcher ahead = prefetcher;
+    const InputBlock* inputs[Tokens];
+    TILEWISE_UNROLL
+    for (int t = 0; t < Tokens; ++t) inputs[t] = blocks_of(tokens[t]) + first_block;
+    TILEWISE_PRAGMA(GCC unroll 1)
+    for (int64_t index = 0; index < count; ++index) {
+        ahead.fetch<kTileVectors * kLanes*(C.signed_bytes ? 16 : 8)>();
+        add_block<C, kTileVectors, Tokens>(weights + index * kTileVectors, inputs, index, sums);
+        // Or the compiler would hold the sums in registers, which the dot products need.
+        asm volatile("" ::: "memory");
+    }
+    prefetcher = ahead;
+}
+
+// For many tokens, which arithmetic bounds: a stretch of the panel is unpacked once, and serves them all.
+template <Format F>
+void multiply_many(const ProductJob& job) {
+    constexpr Coding kCoding = Decoder<F>::kCoding;
+    using Block = WeightBlock<kCoding>;
+    constexpr int64_t kTileOutputs = int64_t{kTileVectors} * kLanes;
+    static_assert(kPanelSumsBytes + kPanelOutputs / kLanes * kTileBlocks * sizeof(Block) <=
+                  kProductScratchBytes);
+    const int64_t blocks = job.op.inputs() / kQuantBlock;
+    for_each_panel(job, [&](int64_t first, float* sums, std::byte* spare) {
+        const int64_t tiles = ceil_div(std::min(kPanelOutputs, job.end_output - first), kTileOutputs);
+        const auto tile_at = [&](int64_t tile) {
+            return reinterpret_cast<Block*>(spare) + tile * kTileBlocks * kTileVectors;
+        };
+        WeightPrefetcher ahead(job, first + kPanelOutputs);
+        for (int64_t block = 0; block < blocks; block += kTileBlocks) {
+            const int64_t count = std::min(kTileBlocks, blocks - block);
+            for (int64_t v = 0; v < tiles * kTileVectors; ++v)
+                unpack<F>(job, first + v * kLanes, block, count,
+                          tile_at(v / kTileVectors) + v % kTileVectors);
+            for_each_piece<kTileTokens>(static_cast<int>(job.tokens.size()), [&](int token, auto tokens) {
+                for (int64_t tile = 0; tile < tiles; ++tile) {
+                    multiply_tile<kCoding, tokens.value>(tile_at(tile), &job.tokens[token], block, count,
+                                                         sums + token * kPanelOutputs + tile * kTileOutputs,
+                                                         ahead);
+                }
+            });
+        }
+    });
+}
+
+}  // namespace tilewise::cpu::TILEWISE_ISA

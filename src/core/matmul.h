@@ -1,0 +1,32 @@
+// The description of a weight product or an expert product. tilewise.h defines the fields.
+#pragma once
+
+#include "core/checks.h"
+
+namespace tilewise {
+
+// Each row of `out` is one row of `x` times one matrix. Rows are numbered in the order of out's axes.
+struct Matmul {
+    Tensor weights, x, out;
+    std::optional<Tensor> experts;
+
+    int64_t inputs() const { return weights.shape[3]; }
+    int64_t outputs() const { return weights.shape[2]; }
+    int64_t matrices() const { return weights.shape[1]; }
+    int64_t rows() const { return out.shape[1] * out.shape[2]; }
+    int64_t x_rows() const { return x.shape[1] * x.shape[2]; }
+
+    int64_t matrix_of(int64_t row) const {
+        return experts ? experts->index(row / out.shape[2], row % out.shape[2]) : 0;
+    }
+    // A token's choices may share one.
+    int64_t x_row_of(int64_t row) const { return x.shape[2] == 1 ? row / out.shape[2] : row; }
+
+    const std::byte* x_data(int64_t x_row) const { return x.row(0, x_row / x.shape[2], x_row % x.shape[2]); }
+    std::byte* out_data(int64_t row) const { return out.row(0, row / out.shape[2], row % out.shape[2]); }
+};
+
+// Throws InvalidArgument.
+void check(const Matmul& op);
+
+}  // namespace tilewise
