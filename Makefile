@@ -15,7 +15,7 @@ CONDA_HOSTS := $(BUILD)/hosts
 # Names a generator only for a new folder, which plain CMake may have set up with another.
 configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,$$(command -v ninja >/dev/null && echo -G Ninja))
 
-.PHONY: all run test test-build test-sanitized test-hosts test-pytorch test-wheel bench-pytorch lint demo clean
+.PHONY: all run test test-build test-sanitized test-hosts test-pytorch test-wheel bench-pytorch bench-models lint demo clean
 .NOTPARALLEL:
 
 all:
@@ -54,6 +54,11 @@ test-wheel: test-build
 
 bench-pytorch: test-build $(VENV)/pytorch
 	$(WITH_PACKAGE) $(VENV)/bin/python bench/beside_pytorch.py
+
+bench-models: all $(VENV)/ready
+	@$(VENV)/bin/python demo/get_llama_cpp.py $(BUILD)/demo llama-batched-bench
+	@$(VENV)/bin/python bench/whole_models/compare_models.py --tilewise $(BUILD)/bin/tilewise \
+		--program $(BUILD)/demo/llama.cpp-build/bin/llama-batched-bench --out $(BUILD)/bench-models $(ARGS)
 
 lint: test-build $(VENV)/pytorch
 	@scripts/install-packages $(LINT_PACKAGES)

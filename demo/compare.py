@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import long_text
-from get_llama_cpp import llama_completion
+from get_llama_cpp import llama_program
 
 DAYS = 200
 ANSWER_TOKENS = 48
@@ -58,7 +58,7 @@ def main() -> None:
     model = arguments.model.expanduser()
     if not model.is_file():
         sys.exit(f"MODEL: there is no file {model}")
-    program = llama_completion(arguments.build / "demo")
+    program = llama_program(arguments.build / "demo", "llama-completion")
 
     print(f"\n{model.name} reads {DAYS} days of a lighthouse's log. {long_text.QUESTION}")
     command = [str(program), "-m", str(model), "-p", long_text.prompt(DAYS), "-n", str(ANSWER_TOKENS)]

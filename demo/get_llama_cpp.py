@@ -9,7 +9,6 @@ from pathlib import Path
 
 PACKAGE = "llama-cpp-python"
 VERSION = "0.3.35"
-PROGRAM = "llama-completion"
 OFF = ["LLAMA_BUILD_TESTS", "LLAMA_BUILD_EXAMPLES", "LLAMA_BUILD_SERVER", "LLAMA_BUILD_APP", "LLAMA_OPENSSL"]
 
 
@@ -21,10 +20,10 @@ def download(source: Path) -> None:
         next(Path(scratch).glob("*/vendor/llama.cpp")).rename(source)
 
 
-def llama_completion(folder: Path) -> Path:
+def llama_program(folder: Path, name: str) -> Path:
     """The program's path, after building it in `folder` unless it is there already."""
     source, build = folder / "llama.cpp", folder / "llama.cpp-build"
-    program = build / "bin" / PROGRAM
+    program = build / "bin" / name
     if program.exists():
         return program
     print(
@@ -36,5 +35,9 @@ def llama_completion(folder: Path) -> Path:
     options = ["-DCMAKE_BUILD_TYPE=Release", "-DBUILD_SHARED_LIBS=ON", "-DGGML_NATIVE=ON"]
     options += [f"-D{name}=OFF" for name in OFF]
     subprocess.run(["cmake", "--log-level=ERROR", "-S", source, "-B", build, *options], check=True)
-    subprocess.run(["cmake", "--build", build, "-j", str(os.cpu_count()), "--target", PROGRAM], check=True)
+    subprocess.run(["cmake", "--build", build, "-j", str(os.cpu_count()), "--target", name], check=True)
     return program
+
+
+if __name__ == "__main__":
+    llama_program(Path(sys.argv[1]), sys.argv[2])
