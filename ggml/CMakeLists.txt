@@ -1,7 +1,9 @@
 add_library(tilewise_child_process STATIC child_process.cpp)
 target_include_directories(tilewise_child_process PUBLIC .)
 
-add_library(ggml-tilewise MODULE attention_node.cpp host.cpp plugin.cpp probe.cpp tables.cpp usage.cpp)
+add_library(ggml-tilewise MODULE
+    attention_node.cpp host.cpp node_view.cpp plugin.cpp probe.cpp product_node.cpp product_policy.cpp race.cpp
+    tables.cpp usage.cpp weight_buffers.cpp)
 target_link_libraries(ggml-tilewise PRIVATE tilewise_engine tilewise_child_process ${CMAKE_DL_LIBS})
 tilewise_export_only(ggml-tilewise exports.map)
 

@@ -9,12 +9,13 @@
 
 namespace tilewise::ggml {
 
-// Version 3 changed only the tables of buffers, of which the plugin has none.
+// Version 3 changed only the tables of buffers, so the plugin has no buffer type of its own there.
 inline constexpr std::array kApiVersions{2, 3};
 
 enum class Status : int { out_of_memory = -2, failed = -1, success = 0 };
-enum class DeviceType : int { cpu = 0, accelerator = 3 };
+enum class DeviceType : int { cpu = 0, gpu = 1, integrated_gpu = 2, accelerator = 3 };
 
+struct Buffer;
 struct BufferType;
 struct Graph;
 struct Backend;
@@ -25,7 +26,7 @@ constexpr int32_t kComputeFlag = 16;  // clear on the nodes of a branch that is 
 
 struct Node {
     int32_t type;
-    void* buffer;
+    Buffer* buffer;
     std::array<int64_t, 4> lengths;  // innermost first
     std::array<size_t, 4> strides;
     int32_t op;
@@ -44,12 +45,25 @@ struct DeviceProperties {
     size_t total_memory;
     DeviceType type;
     const char* id;
-    std::array<bool, 4> capabilities;
+    bool is_asynchronous;
+    bool has_host_buffers;
+    bool maps_memory;
+    bool has_events;
     bool allows_mmap;  // padding in older hosts
 };
 
 template <size_t Count>
 using Unused = std::array<void*, Count>;
+
+struct BufferType {
+    const char* (*name)(BufferType*);
+    Buffer* (*allocate)(BufferType*, size_t bytes);
+    size_t (*alignment)(BufferType*);
+    Unused<2> sizes;
+    bool (*is_host_memory)(BufferType*);
+    Device* device;
+    void* context;
+};
 
 struct Backend {
     const uint8_t* guid;
@@ -70,7 +84,8 @@ struct Device {
     void (*properties)(Device*, DeviceProperties*);
     Backend* (*start_backend)(Device*, const char* parameters);
     BufferType* (*buffer_type)(Device*);
-    Unused<2> host_buffers;
+    Unused<1> host_buffer_type;
+    Buffer* (*map_memory)(Device*, void* data, size_t bytes, size_t largest_tensor);
     bool (*supports_op)(Device*, const Node*);
     bool (*supports_buffer_type)(Device*, BufferType*);
     Unused<4> offload_and_events;

@@ -5,8 +5,6 @@
 #include <cmath>
 #include <tilewise/tilewise.hpp>
 
-#include "host.h"
-
 namespace tilewise::ggml {
 namespace {
 
@@ -29,29 +27,15 @@ std::vector<float> alibi_slopes(int64_t heads, float max_bias) {
 
 }  // namespace
 
-// `axes` are the node's, outermost first.
 tilewise_tensor AttentionNode::view(const Node& node, std::initializer_list<int> axes) {
-    tilewise_tensor tensor{};
-    tensor.struct_size = sizeof tensor;
-    tensor.data = node.data;
-    const std::string_view name = host().type_name(node.type);
-    for (const TypeName& known : kTypeNames) {
-        if (known.name == name) tensor.type = known.type;
-    }
+    const tilewise_tensor tensor = view_of(node, axes);
     if (tensor.type == 0) obstacle_ = "a tensor's type is not supported";
-    for (const int axis : axes) {
-        tensor.shape[tensor.rank] = node.lengths[axis];
-        tensor.strides[tensor.rank++] = static_cast<int64_t>(node.strides[axis]);
-    }
     return tensor;
 }
 
 AttentionNode::AttentionNode(const Node& node) {
-    const auto is_set = [](auto value) { return value != decltype(value){}; };
-    if (std::any_of(node.sources.begin() + kKnownSources, node.sources.end(), is_set) ||
-        std::any_of(node.parameters.begin() + kKnownParameters, node.parameters.end(), is_set)) {
+    if (uses_newer_feature(node, kKnownSources, kKnownParameters))
         obstacle_ = "it uses a feature of a newer ggml";
-    }
     const auto parameter = [&](Parameter index) { return std::bit_cast<float>(node.parameters[index]); };
     desc_.struct_size = sizeof desc_;
     desc_.scale = parameter(kScale);

@@ -48,4 +48,9 @@ const Host& host() {
     return host;
 }
 
+const WeightsApi& weights_api() {
+    static const WeightsApi api;
+    return api;
+}
+
 }  // namespace tilewise::ggml

@@ -3,6 +3,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 
 #include "abi.h"
 
@@ -20,6 +21,9 @@ Signature* host_function(const char* name) {
     return reinterpret_cast<Signature*>(host_symbol(name));
 }
 
+#define TILEWISE_HOST_FUNCTION(name, ...) \
+    std::add_pointer_t<__VA_ARGS__> name = host_function<__VA_ARGS__>("ggml_" #name)
+
 // The public functions that the plugin calls. Op and type numbers move between releases; their names do not.
 struct Host {
     std::string version = host_function<const char*()>("ggml_version")();
@@ -31,7 +35,22 @@ struct Host {
     bool (*is_host_memory)(BufferType*) = host_function<bool(BufferType*)>("ggml_backend_buft_is_host");
 };
 
-// Throws UnknownHost until it has once succeeded.
+// Those that only weight products need.
+struct WeightsApi {
+    TILEWISE_HOST_FUNCTION(backend_dev_count, size_t());
+    TILEWISE_HOST_FUNCTION(backend_dev_by_type, Device*(DeviceType));
+    TILEWISE_HOST_FUNCTION(backend_dev_backend_reg, Registry*(Device*));
+    TILEWISE_HOST_FUNCTION(backend_dev_supports_op, bool(Device*, const Node*));
+    TILEWISE_HOST_FUNCTION(backend_reg_get_proc_address, void*(Registry*, const char*));
+    TILEWISE_HOST_FUNCTION(backend_buft_alloc_buffer, Buffer*(BufferType*, size_t));
+    TILEWISE_HOST_FUNCTION(backend_buft_get_alignment, size_t(BufferType*));
+    TILEWISE_HOST_FUNCTION(backend_buffer_get_type, BufferType*(Buffer*));
+    TILEWISE_HOST_FUNCTION(backend_buffer_free, void(Buffer*));
+    TILEWISE_HOST_FUNCTION(backend_cpu_buffer_from_ptr, Buffer*(void*, size_t));
+};
+
+// Each throws UnknownHost until it has once succeeded.
 const Host& host();
+const WeightsApi& weights_api();
 
 }  // namespace tilewise::ggml

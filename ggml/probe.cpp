@@ -4,17 +4,14 @@
 
 #include <cmath>
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <vector>
 
 #include "child_process.h"
 #include "core/error.h"
 #include "core/half.h"
-#include "host.h"
-#include "launch.h"
-#include "schedule/settings.h"
 #include "tables.h"
+#include "trial_api.h"
 #include "usage.h"
 
 namespace tilewise::ggml {
@@ -25,63 +22,22 @@ constexpr std::string_view kPassed = "passed ";
 
 int version_on_trial = 0;
 
-struct Pool;
-struct Scheduler;
-struct PoolOptions {
-    size_t bytes;
-    void* memory;
-    bool describe_only;
-};
-
-#define TILEWISE_HOST_FUNCTION(name, ...) \
-    std::add_pointer_t<__VA_ARGS__> name = host_function<__VA_ARGS__>("ggml_" #name)
-
-// Public functions only, so that the host's own code walks the plugin's tables.
-struct PublicApi {
-    TILEWISE_HOST_FUNCTION(log_set, void(void*, void*));
-    TILEWISE_HOST_FUNCTION(backend_load, Registry*(const char*));
-    TILEWISE_HOST_FUNCTION(backend_load_all, void());
-    TILEWISE_HOST_FUNCTION(backend_reg_dev_get, Device*(Registry*, size_t));
-    TILEWISE_HOST_FUNCTION(backend_reg_get_proc_address, void*(Registry*, const char*));
-    TILEWISE_HOST_FUNCTION(backend_dev_by_type, Device*(DeviceType));
-    TILEWISE_HOST_FUNCTION(backend_dev_backend_reg, Registry*(Device*));
-    TILEWISE_HOST_FUNCTION(backend_dev_get_props, void(Device*, DeviceProperties*));
-    TILEWISE_HOST_FUNCTION(backend_dev_init, Backend*(Device*, const char*));
-    TILEWISE_HOST_FUNCTION(backend_get_device, Device*(Backend*));
-    TILEWISE_HOST_FUNCTION(backend_free, void(Backend*));
-    TILEWISE_HOST_FUNCTION(backend_alloc_ctx_tensors, void*(Pool*, Backend*));
-    TILEWISE_HOST_FUNCTION(backend_tensor_set, void(Node*, const void*, size_t, size_t));
-    TILEWISE_HOST_FUNCTION(backend_tensor_get, void(const Node*, void*, size_t, size_t));
-    TILEWISE_HOST_FUNCTION(backend_graph_compute, Status(Backend*, Graph*));
-    TILEWISE_HOST_FUNCTION(backend_sched_new, Scheduler*(Backend**, BufferType**, int, size_t, bool, bool));
-    TILEWISE_HOST_FUNCTION(backend_sched_graph_compute, Status(Scheduler*, Graph*));
-    TILEWISE_HOST_FUNCTION(init, Pool*(PoolOptions));
-    TILEWISE_HOST_FUNCTION(new_tensor_4d, Node*(Pool*, int32_t, int64_t, int64_t, int64_t, int64_t));
-    TILEWISE_HOST_FUNCTION(nelements, int64_t(const Node*));
-    TILEWISE_HOST_FUNCTION(flash_attn_ext, Node*(Pool*, Node*, Node*, Node*, Node*, float, float, float));
-    TILEWISE_HOST_FUNCTION(flash_attn_ext_add_sinks, void(Node*, Node*));
-    TILEWISE_HOST_FUNCTION(new_graph, Graph*(Pool*));
-    TILEWISE_HOST_FUNCTION(build_forward_expand, void(Graph*, Node*));
-};
-
-void require(bool condition, const char* complaint) {
-    if (!condition) throw UnknownHost(complaint);
-}
-
 // Runs in the child, and so frees nothing.
 class Trial {
 public:
-    explicit Trial(const PublicApi& api) : api_(api) {}
+    explicit Trial(const TrialApi& api) : api_(api) {}
 
     void run() {
-        api_.log_set(nullptr, nullptr);  // the host's logger may wait for a thread that was not copied
         Device* device = load_plugin();
-        Backend* ours = start(device);
-        require(api_.backend_get_device(ours) == device, "its backend table differs");
+        Backend* ours = api_.start_on_one_thread(device);
+        require(api_.backend_dev_backend_reg(api_.backend_get_device(ours)) ==
+                    api_.backend_dev_backend_reg(device),
+                "its backend table differs");
+        check_buffer_type(device);
         if (api_.backend_dev_by_type(DeviceType::cpu) == nullptr) api_.backend_load_all();
         Device* cpu = api_.backend_dev_by_type(DeviceType::cpu);
         require(cpu != nullptr, "it has no CPU backend");
-        compare(ours, start(cpu));
+        compare(ours, api_.start_on_one_thread(cpu));
         api_.backend_free(ours);
     }
 
@@ -104,15 +60,12 @@ private:
         return device;
     }
 
-    // On one thread, since the child has no others.
-    Backend* start(Device* device) const {
-        Backend* backend = api_.backend_dev_init(device, nullptr);
-        require(backend != nullptr, "a backend did not start");
-        void* set_threads = api_.backend_reg_get_proc_address(api_.backend_dev_backend_reg(device),
-                                                              "ggml_backend_set_n_threads");
-        require(set_threads != nullptr, "a backend has no thread count");
-        reinterpret_cast<void (*)(Backend*, int)>(set_threads)(backend, 1);
-        return backend;
+    static void check_buffer_type(Device* device) {
+        BufferType* type = host_function<BufferType*(Device*)>("ggml_backend_dev_buffer_type")(device);
+        if (type == host().cpu_buffer_type()) return;
+        require(host_function<Device*(BufferType*)>("ggml_backend_buft_get_device")(type) == device &&
+                    host().is_host_memory(type),
+                "its table of buffer types differs");
     }
 
     template <class Value, class Generate>
@@ -130,10 +83,8 @@ private:
 
     // Every source and parameter is in play, so a change in the meaning of any shows as a difference.
     void compare(Backend* ours, Backend* cpu) const {
-        constexpr int32_t kF32 = 0;
-        constexpr int32_t kF16 = 1;
         constexpr size_t kGraphSize = 2048;
-        Pool* pool = api_.init({size_t{1} << 20, nullptr, true});
+        Pool* pool = api_.new_pool();
         Node* q = api_.new_tensor_4d(pool, kF32, 64, 3, 6, 2);
         Node* k = api_.new_tensor_4d(pool, kF32, 64, 40, 2, 2);
         Node* v = api_.new_tensor_4d(pool, kF32, 32, 40, 2, 2);
@@ -161,13 +112,11 @@ private:
                 "its attention differs");
     }
 
-    const PublicApi& api_;
+    const TrialApi& api_;
 };
 
-std::string try_plugin(const PublicApi& api) {
-    for (const char* variable : kSettingVariables) unsetenv(variable);
-    unsetenv(LAUNCH_USE_MARK_VARIABLE);
-    setenv("GGML_NO_BACKTRACE", "1", 1);
+std::string try_plugin(const TrialApi& api) {
+    api.isolate_child();
     try {
         Trial(api).run();
         return text(kPassed, version_on_trial);
@@ -180,7 +129,7 @@ std::string try_plugin(const PublicApi& api) {
 
 ProbeResult probe_host() {
     using Outcome = ProbeResult::Outcome;
-    std::optional<PublicApi> api;
+    std::optional<TrialApi> api;
     try {
         api.emplace();
     } catch (const UnknownHost& error) {

@@ -8,13 +8,16 @@
 #include "core/error.h"
 #include "core/threads.h"
 #include "host.h"
-#include "schedule/settings.h"
+#include "product_node.h"
+#include "product_policy.h"
+#include "schedule/scheduler.h"
 #include "usage.h"
+#include "weight_buffers.h"
 
 namespace tilewise::ggml {
 namespace {
 
-constexpr const char* kDescription = "tilewise attention";
+constexpr const char* kDescription = "tilewise attention and weight products";
 constexpr std::array<uint8_t, 16> kGuid{'t',  'i',  'l',  'e',  'w',  'i',  's',  'e',
                                         0x5d, 0x0b, 0x91, 0x3e, 0xc4, 0x27, 0x68, 0xfa};
 
@@ -29,9 +32,9 @@ Result guarded(Result on_failure, Body body) noexcept {
     }
 }
 
-void log(LogLevel level, std::string_view message) {
-    static const Settings settings = Settings::from_environment();
-    settings.log(level, message);
+const Settings& settings() {
+    static const auto* const settings = new Settings(Settings::from_environment());
+    return *settings;
 }
 
 // For questions, which must not wait for a backend that is computing. Never destroyed, since a host may ask
@@ -41,11 +44,13 @@ tilewise_context* adviser() {
     return context->handle();
 }
 
-enum class NodeKind { attention, no_work, foreign };
+enum class NodeKind { attention, product, expert_product, no_work, foreign };
 
 NodeKind kind_of(const Node& node) {
     const std::string_view op = host().op_name(node.op);
     if (op == "FLASH_ATTN_EXT") return NodeKind::attention;
+    if (op == "MUL_MAT") return NodeKind::product;
+    if (op == "MUL_MAT_ID") return NodeKind::expert_product;
     const bool view = op == "NONE" || op == "VIEW" || op == "RESHAPE" || op == "PERMUTE" || op == "TRANSPOSE";
     return view ? NodeKind::no_work : NodeKind::foreign;
 }
@@ -53,6 +58,8 @@ NodeKind kind_of(const Node& node) {
 bool supports_op(Device* /*device*/, const Node* node) {
     return guarded(false, [&] {
         const NodeKind kind = kind_of(*node);
+        if (kind == NodeKind::product) return takes_product(settings(), Op::matmul, *node);
+        if (kind == NodeKind::expert_product) return takes_product(settings(), Op::expert_matmul, *node);
         if (kind != NodeKind::attention) return kind == NodeKind::no_work;
         const AttentionNode attention(*node);
         const char* obstacle = attention.obstacle();
@@ -61,24 +68,34 @@ bool supports_op(Device* /*device*/, const Node* node) {
             return true;
         }
         static std::atomic<bool> said{false};
-        log(said.exchange(true) ? LogLevel::debug : LogLevel::info,
-            text("an attention node is left to ggml: ",
-                 obstacle != nullptr ? obstacle : tilewise_last_error()));
+        settings().log(said.exchange(true) ? LogLevel::debug : LogLevel::info,
+                       text("an attention node is left to ggml: ",
+                            obstacle != nullptr ? obstacle : tilewise_last_error()));
         return false;
     });
 }
 
 Context& context_of(Backend* backend) { return *static_cast<Context*>(backend->context); }
 
+tilewise_status run_node(Context& context, NodeKind kind, const Node& node) {
+    if (kind == NodeKind::attention) {
+        const AttentionNode attention(node);
+        if (attention.obstacle() != nullptr) throw Unsupported(attention.obstacle());
+        return tilewise_attention(context.handle(), attention.desc());
+    }
+    if (kind != NodeKind::foreign) {
+        const ProductNode product(node, kind == NodeKind::expert_product);
+        if (product.suits_plugin()) return tilewise_matmul(context.handle(), &product.desc());
+    }
+    throw Unsupported(text("cannot compute this ", host().op_name(node.op)));
+}
+
 Status compute_node(Context& context, const Node& node) {
     const NodeKind kind = kind_of(node);
     if (kind == NodeKind::no_work || (node.flags & kComputeFlag) == 0) return Status::success;
-    if (kind == NodeKind::foreign) throw Unsupported(text("cannot compute ", host().op_name(node.op)));
-    const AttentionNode attention(node);
-    if (attention.obstacle() != nullptr) throw Unsupported(attention.obstacle());
-    const tilewise_status status = tilewise_attention(context.handle(), attention.desc());
+    const tilewise_status status = run_node(context, kind, node);
     if (status != TILEWISE_OK) {
-        log(LogLevel::error, text("attention failed: ", tilewise_last_error()));
+        settings().log(LogLevel::error, text(host().op_name(node.op), " failed: ", tilewise_last_error()));
         return status == TILEWISE_OUT_OF_MEMORY ? Status::out_of_memory : Status::failed;
     }
     note_computed();
@@ -104,7 +121,9 @@ void free_backend(Backend* backend) {
     delete backend;
 }
 
-Backend* start_backend(Device* device, const char* /*parameters*/) {
+Device* computing_device();
+
+Backend* start_backend(Device* /*device*/, const char* /*parameters*/) {
     return guarded<Backend*>(nullptr, [&] {
         auto context = std::make_unique<Context>();
         auto* backend = new Backend{};
@@ -112,14 +131,18 @@ Backend* start_backend(Device* device, const char* /*parameters*/) {
         backend->name = [](Backend*) { return kPluginName; };
         backend->free = free_backend;
         backend->compute = compute;
-        backend->device = device;
+        backend->device = computing_device();
         backend->context = context.release();
         return backend;
     });
 }
 
 void describe(Device* /*device*/, DeviceProperties* properties) {
-    *properties = {kPluginName, kDescription, 0, 0, DeviceType::accelerator, nullptr, {}, true};
+    *properties = {.name = kPluginName,
+                   .description = kDescription,
+                   .type = DeviceType::accelerator,
+                   .maps_memory = true,
+                   .allows_mmap = true};
 }
 
 void* find_procedure(Registry* /*registry*/, const char* name) {
@@ -138,6 +161,15 @@ constinit Registry the_registry{
     .context = nullptr,
 };
 
+BufferType* buffer_type(Device* device) {
+    return guarded(host().cpu_buffer_type(), [&] {
+        if (device != &the_device || the_registry.api_version != kApiVersions[0])
+            return host().cpu_buffer_type();
+        weights_api();  // so that the type's own functions cannot throw
+        return weight_buffer_type(device);
+    });
+}
+
 constinit Device the_device{
     .name = [](Device*) { return kPluginName; },
     .description = [](Device*) { return kDescription; },
@@ -145,14 +177,22 @@ constinit Device the_device{
     .type = [](Device*) { return DeviceType::accelerator; },
     .properties = describe,
     .start_backend = start_backend,
-    .buffer_type = [](Device*) { return host().cpu_buffer_type(); },
-    .host_buffers = {},
+    .buffer_type = buffer_type,
+    .host_buffer_type = {},
+    .map_memory = map_weights,
     .supports_op = supports_op,
     .supports_buffer_type = [](Device*, BufferType* type) { return host().is_host_memory(type); },
     .offload_and_events = {},
     .registry = &the_registry,
     .context = nullptr,
 };
+
+// A twin with the CPU's buffer type, so that the host keeps one set of intermediate tensors for both
+// backends.
+Device* computing_device() {
+    static Device twin = the_device;
+    return &twin;
+}
 
 }  // namespace
 

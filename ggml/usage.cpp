@@ -55,7 +55,8 @@ void say_at_exit_if_unused() {
             claimed
                 ? "the plugin was never used. If the program did process text, it left flash attention on "
                   "auto, which llama.cpp turns off beside a plugin: turn it on"
-                : "the plugin was never used: the program ran no flash attention that it could take");
+                : "the plugin was never used: the program ran no flash attention and no weight product that "
+                  "it could take");
     });
 }
 

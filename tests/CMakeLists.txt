@@ -63,4 +63,8 @@ if(TARGET tilewise_cli AND NOT TILEWISE_SANITIZE)
     add_mock_host(static STATIC)
     target_compile_definitions(mock_ggml_static PRIVATE MOCK_STATIC)
     target_link_options(mock_host_static PRIVATE -static)
+
+    add_library(ggml-mock-gpu MODULE hosts/mock_gpu.cpp)
+    target_include_directories(ggml-mock-gpu PRIVATE ${PROJECT_SOURCE_DIR}/ggml)
+    set_target_properties(ggml-mock-gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mocks)
 endif()

@@ -1,0 +1,110 @@
+#include "product_policy.h"
+
+#include <map>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "backends/cpu/kernel_set.h"
+#include "core/error.h"
+#include "host.h"
+#include "product_node.h"
+#include "race.h"
+#include "schedule/scheduler.h"
+#include "weight_buffers.h"
+
+namespace tilewise::ggml {
+namespace {
+
+// Below this, leaving ggml's CPU backend costs more than a faster kernel gains, unless ggml's own has been
+// denied its repacked layout.
+constexpr int64_t kLeastWeightsForOneToken = 1'000'000;
+
+// ggml offloads a product to a GPU only if its own CPU backend would have run it.
+bool host_has_gpu() {
+    return weights_api().backend_dev_by_type(DeviceType::gpu) != nullptr ||
+           weights_api().backend_dev_by_type(DeviceType::integrated_gpu) != nullptr;
+}
+
+// The products have been timed against ggml's only where both use AVX2 and nothing newer.
+bool has_been_timed(Device* cpu) {
+    struct Feature {
+        const char* name;
+        const char* value;
+    };
+    Registry* registry = weights_api().backend_dev_backend_reg(cpu);
+    void* list = weights_api().backend_reg_get_proc_address(registry, "ggml_backend_get_features");
+    if (list == nullptr || cpu::best_kernels().name != "avx2") return false;
+    std::set<std::string_view> names;
+    for (const Feature* feature = reinterpret_cast<Feature* (*)(Registry*)>(list)(registry);
+         feature->name != nullptr; ++feature)
+        names.insert(feature->name);
+    return names.contains("AVX2") && !names.contains("AVX_VNNI");
+}
+
+// The host asks about every node of every graph, so the answers are kept until it gains a device.
+class Verdicts {
+public:
+    bool allow(const Settings& settings, Op op, int32_t type) {
+        const std::lock_guard lock(mutex_);
+        const size_t devices = weights_api().backend_dev_count();
+        if (std::exchange(devices_, devices) != devices) allowed_.clear();
+        const auto [verdict, is_new] = allowed_.try_emplace({op, type}, false);
+        if (is_new) verdict->second = may_run(settings, op) && !host_has_gpu() && is_faster(settings, type);
+        return verdict->second;
+    }
+
+    void note_kept_from_repacking(int32_t type) {
+        const std::lock_guard lock(mutex_);
+        kept_from_repacking_.insert(type);
+    }
+
+    bool was_kept_from_repacking(int32_t type) {
+        const std::lock_guard lock(mutex_);
+        return kept_from_repacking_.contains(type);
+    }
+
+private:
+    bool is_faster(const Settings& settings, int32_t type) {
+        Device* cpu = weights_api().backend_dev_by_type(DeviceType::cpu);
+        if (cpu == nullptr) return false;
+        if (has_been_timed(cpu)) return true;
+        const auto [won, is_new] = races_.try_emplace(type, false);
+        if (is_new) {
+            won->second = wins_race(type);
+            settings.log(LogLevel::info, text(host().type_name(type), " products: ",
+                                              won->second ? "tilewise" : "ggml", " won the race"));
+        }
+        return won->second;
+    }
+
+    std::mutex mutex_;
+    size_t devices_ = 0;
+    std::map<std::pair<Op, int32_t>, bool> allowed_;
+    std::map<int32_t, bool> races_;
+    std::set<int32_t> kept_from_repacking_;
+};
+
+}  // namespace
+
+bool takes_product(const Settings& settings, Op op, const Node& node) {
+    static auto* const verdicts = new Verdicts;  // never destroyed, since a host may ask while it exits
+    const ProductNode product(node, op == Op::expert_matmul);
+    if (!product.suits_plugin()) return false;
+    const Node& weights = *node.sources[0];
+    if (weights.buffer != nullptr &&
+        !host().is_host_memory(weights_api().backend_buffer_get_type(weights.buffer)))
+        return false;
+    if (is_being_loaded(node)) {
+        // Other weights stay in the CPU's buffer type, where tied embeddings share one copy.
+        if (repacker_of(node) == nullptr || !verdicts->allow(settings, op, weights.type)) return false;
+        verdicts->note_kept_from_repacking(weights.type);
+        return true;
+    }
+    const bool small = op == Op::matmul && product.desc().x->shape[0] == 1 &&
+                       weights.lengths[0] * weights.lengths[1] < kLeastWeightsForOneToken;
+    return (!small || verdicts->was_kept_from_repacking(weights.type)) &&
+           verdicts->allow(settings, op, weights.type);
+}
+
+}  // namespace tilewise::ggml
