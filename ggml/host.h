@@ -38,6 +38,9 @@ struct Host {
 // Those that only weight products need.
 struct WeightsApi {
     TILEWISE_HOST_FUNCTION(backend_dev_count, size_t());
+    TILEWISE_HOST_FUNCTION(backend_dev_get, Device*(size_t));
+    TILEWISE_HOST_FUNCTION(backend_dev_name, const char*(Device*));
+    TILEWISE_HOST_FUNCTION(backend_dev_type, DeviceType(Device*));
     TILEWISE_HOST_FUNCTION(backend_dev_by_type, Device*(DeviceType));
     TILEWISE_HOST_FUNCTION(backend_dev_backend_reg, Registry*(Device*));
     TILEWISE_HOST_FUNCTION(backend_dev_supports_op, bool(Device*, const Node*));

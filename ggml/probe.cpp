@@ -33,10 +33,10 @@ public:
         require(api_.backend_dev_backend_reg(api_.backend_get_device(ours)) ==
                     api_.backend_dev_backend_reg(device),
                 "its backend table differs");
-        check_buffer_type(device);
         if (api_.backend_dev_by_type(DeviceType::cpu) == nullptr) api_.backend_load_all();
         Device* cpu = api_.backend_dev_by_type(DeviceType::cpu);
         require(cpu != nullptr, "it has no CPU backend");
+        check_buffer_type(device);
         compare(ours, api_.start_on_one_thread(cpu));
         api_.backend_free(ours);
     }

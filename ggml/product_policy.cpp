@@ -11,6 +11,7 @@
 #include "product_node.h"
 #include "race.h"
 #include "schedule/scheduler.h"
+#include "tables.h"
 #include "weight_buffers.h"
 
 namespace tilewise::ggml {
@@ -26,20 +27,41 @@ bool host_has_gpu() {
            weights_api().backend_dev_by_type(DeviceType::integrated_gpu) != nullptr;
 }
 
-// The products have been timed against ggml's only where both use AVX2 and nothing newer.
-bool has_been_timed(Device* cpu) {
+// What the host's CPU backend was built for.
+bool ggml_has(std::string_view name) {
     struct Feature {
         const char* name;
         const char* value;
     };
-    Registry* registry = weights_api().backend_dev_backend_reg(cpu);
-    void* list = weights_api().backend_reg_get_proc_address(registry, "ggml_backend_get_features");
-    if (list == nullptr || cpu::best_kernels().name != "avx2") return false;
-    std::set<std::string_view> names;
+    const WeightsApi& api = weights_api();
+    Device* cpu = api.backend_dev_by_type(DeviceType::cpu);
+    if (cpu == nullptr) return false;
+    Registry* registry = api.backend_dev_backend_reg(cpu);
+    void* list = api.backend_reg_get_proc_address(registry, "ggml_backend_get_features");
+    if (list == nullptr) return false;
     for (const Feature* feature = reinterpret_cast<Feature* (*)(Registry*)>(list)(registry);
-         feature->name != nullptr; ++feature)
-        names.insert(feature->name);
-    return names.contains("AVX2") && !names.contains("AVX_VNNI");
+         feature->name != nullptr; ++feature) {
+        if (feature->name == name) return true;
+    }
+    return false;
+}
+
+// The products have been timed against ggml's only where both use AVX2 and nothing newer.
+bool has_been_timed() {
+    return cpu::best_kernels().name == "avx2" && ggml_has("AVX2") && !ggml_has("AVX_VNNI");
+}
+
+// One that comes first, such as BLAS, would get the products of any weights that are not repacked.
+bool another_accelerator_takes(const Node& node) {
+    const WeightsApi& api = weights_api();
+    for (size_t index = 0; index < api.backend_dev_count(); ++index) {
+        Device* device = api.backend_dev_get(index);
+        if (api.backend_dev_name(device) == std::string_view(kPluginName)) break;
+        if (api.backend_dev_type(device) == DeviceType::accelerator &&
+            api.backend_dev_supports_op(device, &node))
+            return true;
+    }
+    return false;
 }
 
 // The host asks about every node of every graph, so the answers are kept until it gains a device.
@@ -50,7 +72,7 @@ public:
         const size_t devices = weights_api().backend_dev_count();
         if (std::exchange(devices_, devices) != devices) allowed_.clear();
         const auto [verdict, is_new] = allowed_.try_emplace({op, type}, false);
-        if (is_new) verdict->second = may_run(settings, op) && !host_has_gpu() && is_faster(settings, type);
+        if (is_new) verdict->second = may_take_products(settings, op) && is_faster(settings, type);
         return verdict->second;
     }
 
@@ -66,9 +88,7 @@ public:
 
 private:
     bool is_faster(const Settings& settings, int32_t type) {
-        Device* cpu = weights_api().backend_dev_by_type(DeviceType::cpu);
-        if (cpu == nullptr) return false;
-        if (has_been_timed(cpu)) return true;
+        if (has_been_timed()) return true;
         const auto [won, is_new] = races_.try_emplace(type, false);
         if (is_new) {
             won->second = wins_race(type);
@@ -87,6 +107,11 @@ private:
 
 }  // namespace
 
+// Without OpenMP, ggml's own workers would spin against ours at every change of back end.
+bool may_take_products(const Settings& settings, Op op) {
+    return may_run(settings, op) && !host_has_gpu() && ggml_has("OPENMP");
+}
+
 bool takes_product(const Settings& settings, Op op, const Node& node) {
     static auto* const verdicts = new Verdicts;  // never destroyed, since a host may ask while it exits
     const ProductNode product(node, op == Op::expert_matmul);
@@ -97,7 +122,8 @@ bool takes_product(const Settings& settings, Op op, const Node& node) {
         return false;
     if (is_being_loaded(node)) {
         // Other weights stay in the CPU's buffer type, where tied embeddings share one copy.
-        if (repacker_of(node) == nullptr || !verdicts->allow(settings, op, weights.type)) return false;
+        if (repacker_of(node) == nullptr || another_accelerator_takes(node)) return false;
+        if (!verdicts->allow(settings, op, weights.type)) return false;
         verdicts->note_kept_from_repacking(weights.type);
         return true;
     }

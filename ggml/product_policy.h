@@ -6,7 +6,8 @@
 
 namespace tilewise::ggml {
 
-// `op` is matmul or expert_matmul.
+// `op` is matmul or expert_matmul. Both throw UnknownHost if ggml lacks a function.
+bool may_take_products(const Settings& settings, Op op);
 bool takes_product(const Settings& settings, Op op, const Node& node);
 
 }  // namespace tilewise::ggml

@@ -1,5 +1,7 @@
 #include "race.h"
 
+#include <omp.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
@@ -104,6 +106,7 @@ private:
 bool wins_race(int32_t type) {
     const auto race = [&](int output) {
         TrialApi().isolate_child();
+        omp_set_num_threads(1);  // repacking for AMX would wait for threads that were not copied
         Race contest(type);
         if (contest.is_won(1) && contest.is_won(32)) dprintf(output, "won");
     };

@@ -165,8 +165,10 @@ BufferType* buffer_type(Device* device) {
     return guarded(host().cpu_buffer_type(), [&] {
         if (device != &the_device || the_registry.api_version != kApiVersions[0])
             return host().cpu_buffer_type();
-        weights_api();  // so that the type's own functions cannot throw
-        return weight_buffer_type(device);
+        // llama.cpp's tensor parallelism takes any device with a buffer type of its own for a GPU.
+        const bool needed =
+            may_take_products(settings(), Op::matmul) || may_take_products(settings(), Op::expert_matmul);
+        return needed ? weight_buffer_type(device) : host().cpu_buffer_type();
     });
 }
 

@@ -56,6 +56,8 @@ def read_arguments() -> argparse.Namespace:
     parser.add_argument("--tilewise", type=Path, required=True, help="the command")
     parser.add_argument("--out", type=Path, required=True, help="the folder for the results")
     arguments = parser.parse_args()
+    if not os.access(arguments.tilewise, os.X_OK):
+        parser.error(f"--tilewise: there is no program {arguments.tilewise}")
     for name in arguments.models:
         if name not in SHAPES and not Path(name).expanduser().is_file():
             parser.error(f"models: {name} is neither a file nor one of {', '.join(SHAPES)}")

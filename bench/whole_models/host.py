@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,6 +50,16 @@ def require_simd(program: Path) -> str:
     return features
 
 
+def wait_for_peak_memory(process: subprocess.Popen[bytes]) -> int:
+    """From /proc, because a child's rusage starts from its parent's peak."""
+    peak = 0
+    while process.poll() is None:
+        if found := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text()):
+            peak = 1024 * int(found[1])
+        time.sleep(0.02)
+    return peak
+
+
 @dataclass(frozen=True)
 class Host:
     program: Path
@@ -70,17 +81,24 @@ class Host:
             stats = Path(scratch) / "stats.json"
             environment = os.environ | {"TILEWISE_STATS": str(stats)}
             process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment)
-            _, process.returncode, usage = os.wait4(process.pid, 0)
+            peak_bytes = wait_for_peak_memory(process)
             log.seek(0)
             output = log.read()
             rows = [json.loads(row) for row in re.findall(r'\{"n_kv_max".*\}', output)]
             if process.returncode != 0 or len(rows) != len(self.prompts):
                 sys.exit(f"{output[-2000:]}\nllama.cpp failed on {model} ({mode})")
-            if mode not in STOCK_MODES and not json.loads(stats.read_text())["ops"]:
-                sys.exit(f"The plugin was not used. To see why, run: {self.tilewise} doctor {self.program}")
+            if mode not in STOCK_MODES:
+                self.report_use(stats)
         seconds = {
             Cell(stage, row["pp"]): row[field]
             for stage, field in (("prompt", "t_pp"), ("generation", "t_tg"))
             for row in rows
         }
-        return Run(seconds, usage.ru_maxrss * 1024)
+        return Run(seconds, peak_bytes)
+
+    def report_use(self, stats: Path) -> None:
+        ops = json.loads(stats.read_text())["ops"]
+        if not ops:
+            sys.exit(f"The plugin was not used. To see why, run: {self.tilewise} doctor {self.program}")
+        if not any("matmul" in op for device in ops.values() for op in device):
+            print("  The plugin took no weight product; docs/llama-cpp.md says when.", file=sys.stderr)

@@ -261,8 +261,8 @@ TILEWISE_API tilewise_status tilewise_merge(tilewise_context* context, const til
 
 /* ---- Weight products ---- */
 
-/* out[t][o] is the sum over i of x[t][i] * weights[o][i]. Beside quantized weights, each 32 values of x are
- * first rounded to int8 with a scale of their own. `out` must share no byte with an input. */
+/* out[t][o] is the sum over i of x[t][i] * weights[o][i]. Beside quantized weights, x may first be rounded to
+ * 8 bits. `out` must share no byte with an input. */
 typedef struct tilewise_matmul_desc {
     size_t struct_size;
 

@@ -59,6 +59,8 @@ def test_a_gpu_keeps_what_it_would_have_offloaded(tilewise, execute, build, prog
 
     assert offloaded(tilewise("run", *command, **gpu)) == offloaded(execute(*command, **gpu)) >= 6 * LAYERS
     assert list(stats()["ops"]["cpu"]) == ["attention"]
+    # The mock cannot run in this mode, but llama.cpp first lists the devices that it will split among.
+    assert "device 0: mock" in tilewise("run", *command, "-sm", "tensor", "-v", **gpu).stderr
 
 
 def test_a_lora_adapter_has_stocks_effect(tilewise, execute, programs, quantized, stats, tmp_path):
@@ -70,7 +72,7 @@ def test_a_lora_adapter_has_stocks_effect(tilewise, execute, programs, quantized
     for layer in range(LAYERS):
         for part, shape in (("a", (4, 576)), ("b", (576, 4))):
             writer.add_tensor(
-                f"blk.{layer}.attn_q.weight.lora_{part}", random.normal(0, 0.2, shape).astype(np.float32)
+                f"blk.{layer}.attn_q.weight.lora_{part}", random.normal(0, 0.3, shape).astype(np.float32)
             )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -58,7 +58,7 @@ private:
         if constexpr (kInfo.code_bits == 5) {
             code |= lanes_of(load_as<uint32_t>(start_ + kInfo.fifth_bits_offset()) >> index) & 16;
         }
-        if constexpr (kInfo.levels != nullptr) return look_up(kInfo.levels, code);
+        if constexpr (F == Format::iq4_nl) return look_up(kInfo.levels, code);
         return code - kInfo.zero_code;
     }
 
