@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.21)
 project(tilewise VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TILEWISE_BUILD_TESTS "Build the tests and examples; needs GoogleTest and RapidCheck" OFF)
-option(TILEWISE_BUILD_PYTHON "Build the Python package; needs nanobind" ${SKBUILD})
+option(TILEWISE_BUILD_PYTHON "Build the Python package; needs nanobind" OFF)
 option(TILEWISE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
@@ -21,7 +21,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # The kernels write a multiply-add as `a * b + c`, and a description leaves its unused fields zero.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=fast)
 if(TILEWISE_SANITIZE)
-    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1)
     add_link_options(-fsanitize=address,undefined)
 endif()
 

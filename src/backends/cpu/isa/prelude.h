@@ -32,6 +32,11 @@
 #define TILEWISE_END_TARGET TILEWISE_PRAGMA(GCC pop_options)
 #endif
 
-// A tile of accumulators lives in registers only if every loop over it is unrolled.
+// A tile of accumulators lives in registers only if every loop over it is unrolled. With a sanitizer's checks
+// in each copy, that would take minutes to compile.
+#ifdef __SANITIZE_ADDRESS__
+#define TILEWISE_UNROLL TILEWISE_PRAGMA(GCC unroll 1)
+#else
 #define TILEWISE_UNROLL TILEWISE_PRAGMA(GCC unroll 32)
+#endif
 #define TILEWISE_INLINE inline __attribute__((always_inline))
