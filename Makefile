@@ -39,7 +39,7 @@ test-build: $(VENV)/ready
 test-sanitized:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	@$(call configure,$(BUILD)/sanitized) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_SANITIZE=ON
-	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention
+	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention example_paged_decode
 	ctest --test-dir $(BUILD)/sanitized -j $(JOBS) --output-on-failure --no-tests=error
 
 test-hosts: test-build $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bin/llama-server \
