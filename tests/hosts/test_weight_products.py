@@ -12,6 +12,8 @@ from shape_models import write_model
 
 LAYERS = 30
 QUESTION = ["-p", "What is the capital of France?", "-n", 12, "-c", 512, "--temp", 0, "--single-turn"]
+# This build has BLAS, which takes batches of 32 tokens and more.
+SMALL_BATCHES = ["-ub", 16, "--no-warmup"]
 BENCH = ["-p", 16, "-n", 2, "-r", 1, "--no-warmup"]
 
 
@@ -34,11 +36,17 @@ def quantized(execute, programs, tmp_path_factory):
 @pytest.mark.parametrize(("kind", "flags"), [("Q4_K_M", []), ("Q4_0", ["--no-mmap"])])
 def test_completion(tilewise, programs, quantized, stats, kind, flags):
     done = tilewise(
-        "run", programs / "llama-completion", *quantized(kind), *QUESTION, *flags, TILEWISE_LOG="info"
+        "run",
+        programs / "llama-completion",
+        *quantized(kind),
+        *QUESTION,
+        *SMALL_BATCHES,
+        *flags,
+        TILEWISE_LOG="info",
     )
     assert "Paris" in done.stdout
     assert "products: tilewise won the race" in done.stderr
-    assert stats()["ops"]["cpu"]["matmul"] >= 6 * LAYERS
+    assert stats()["ops"]["cpu"]["matmul"] >= 2 * 6 * LAYERS
 
 
 def test_the_ops_can_be_chosen(tilewise, programs, quantized, stats):
@@ -79,16 +87,8 @@ def test_a_lora_adapter_has_stocks_effect(tilewise, execute, programs, quantized
     writer.write_tensors_to_file()
     writer.close()
 
-    command = [
-        programs / "llama-perplexity",
-        *quantized("Q4_0"),
-        "-f",
-        "/usr/share/common-licenses/GPL-3",
-        "-c",
-        128,
-        "--chunks",
-        1,
-    ]
+    text = ["-f", "/usr/share/common-licenses/GPL-3", "-c", 128, "--chunks", 1]
+    command = [programs / "llama-perplexity", *quantized("Q4_0"), *text, *SMALL_BATCHES]
     adapted = [*command, "--lora", tmp_path / "lora.gguf"]
 
     def perplexity(done):
@@ -97,7 +97,7 @@ def test_a_lora_adapter_has_stocks_effect(tilewise, execute, programs, quantized
     expected = perplexity(execute(*adapted))
     assert expected > 1.3 * perplexity(tilewise("run", *command))
     assert perplexity(tilewise("run", *adapted)) == pytest.approx(expected, rel=0.1)
-    assert stats()["ops"]["cpu"]["matmul"] >= 7 * LAYERS
+    assert stats()["ops"]["cpu"]["matmul"] >= 128 // 16 * 6 * LAYERS
 
 
 def test_the_benchmark_refuses_a_baseline_without_simd(execute, build, programs, tmp_path):
