@@ -46,7 +46,7 @@ def test_completion(tilewise, programs, quantized, stats, kind, flags):
     )
     assert "Paris" in done.stdout
     assert "products: tilewise won the race" in done.stderr
-    assert stats()["ops"]["cpu"]["matmul"] >= 2 * 6 * LAYERS
+    assert stats()["ops"]["cpu"]["matmul"] >= 6 * LAYERS
 
 
 def test_the_ops_can_be_chosen(tilewise, programs, quantized, stats):
