@@ -12,6 +12,9 @@ PYTEST := $(WITH_PACKAGE) TILEWISE_TEST_BUILD="$(abspath $(BUILD))" $(VENV)/bin/
 DEMO_MODEL := $(BUILD)/demo/SmolLM2-135M-Instruct-f16.gguf
 CONDA_HOSTS := $(BUILD)/hosts
 
+# Fewer random cases than `make test` runs, since each is ten times slower.
+SANITIZED_CASES ?= seed=20260101 max_success=100
+
 # Names a generator only for a new folder, which plain CMake may have set up with another.
 configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,$$(command -v ninja >/dev/null && echo -G Ninja))
 
@@ -40,7 +43,7 @@ test-sanitized:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	@$(call configure,$(BUILD)/sanitized) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_SANITIZE=ON
 	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention example_paged_decode
-	ctest --test-dir $(BUILD)/sanitized -j $(JOBS) --output-on-failure --no-tests=error
+	RC_PARAMS='$(SANITIZED_CASES)' ctest --test-dir $(BUILD)/sanitized -j $(JOBS) --output-on-failure --no-tests=error
 
 test-hosts: test-build $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bin/llama-server \
 		$(CONDA_HOSTS)/bindings
