@@ -67,7 +67,7 @@ class Host:
     prompts: list[int]
     threads: int
 
-    def run(self, model: Path, mode: str) -> Run:
+    def run(self, model: Path, mode: str, tries: int = 3) -> Run:
         command: list[object] = (
             [self.program, *mode.split()] if mode in STOCK_MODES else [self.tilewise, "run", self.program]
         )
@@ -85,6 +85,8 @@ class Host:
             log.seek(0)
             output = log.read()
             rows = [json.loads(row) for row in re.findall(r'\{"n_kv_max".*\}', output)]
+            if process.returncode == 0 and len(rows) < len(self.prompts) and tries > 1:
+                return self.run(model, mode, tries - 1)  # llama.cpp may exit before its log is written
             if process.returncode != 0 or len(rows) != len(self.prompts):
                 sys.exit(f"{output[-2000:]}\nllama.cpp failed on {model} ({mode})")
             if mode not in STOCK_MODES:

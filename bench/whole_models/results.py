@@ -33,7 +33,8 @@ def extrapolate(low: Run, high: Run, cuts: tuple[int, int], layers: int) -> Run:
         return b + max(b - a, 0) * (layers - cuts[1]) / (cuts[1] - cuts[0])
 
     seconds = {cell: at_full_depth(low.seconds[cell], time) for cell, time in high.seconds.items()}
-    return Run(seconds, at_full_depth(low.peak_bytes, high.peak_bytes))
+    # Memory is not linear in the layers, since the last one needs fewer buffers than the others.
+    return Run(seconds, high.peak_bytes)
 
 
 def summarize(model: str, cuts: list[int], rounds: list[Round], cell: Cell) -> Row:

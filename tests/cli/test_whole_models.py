@@ -14,7 +14,7 @@ def run(seconds, memory=100):
 
 
 def test_two_cuts_give_the_cost_of_a_layer():
-    assert extrapolate(run(1, 10), run(7, 40), (1, 4), 10) == run(19, 100)
+    assert extrapolate(run(1, 10), run(7, 40), (1, 4), 10) == run(19, 40)
 
 
 def test_the_baseline_is_stocks_better_mode_and_ratios_stay_within_a_round(tmp_path):
