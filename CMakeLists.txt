@@ -3,6 +3,7 @@ project(tilewise VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TILEWISE_BUILD_TESTS "Build the tests and examples; needs GoogleTest and RapidCheck" OFF)
 option(TILEWISE_BUILD_PYTHON "Build the Python package; needs nanobind" OFF)
+option(TILEWISE_VULKAN "Build the Vulkan back end, if its headers and glslc are found" ON)
 option(TILEWISE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)

@@ -2,8 +2,9 @@
 BUILD ?= build
 JOBS ?= $(shell nproc 2>/dev/null || echo 2)
 
-BUILD_PACKAGES := g++ cmake ninja-build libcli11-dev nlohmann-json3-dev
+BUILD_PACKAGES := g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libvulkan-dev glslc
 TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev python3-dev
+VULKAN_PACKAGES := mesa-vulkan-drivers vulkan-validationlayers spirv-cross
 LINT_PACKAGES := git clang-format clang-tidy libomp-dev shellcheck
 
 VENV := $(BUILD)/venv
@@ -12,13 +13,19 @@ PYTEST := $(WITH_PACKAGE) TILEWISE_TEST_BUILD="$(abspath $(BUILD))" $(VENV)/bin/
 DEMO_MODEL := $(BUILD)/demo/SmolLM2-135M-Instruct-f16.gguf
 CONDA_HOSTS := $(BUILD)/hosts
 
+# A lavapipe, a validation layer and a glslc that know cooperative matrices, which Debian 12's do not.
+NEWER_MESA := $(abspath $(BUILD))/mesa
+
 # Fewer random cases than `make test` runs, since each is ten times slower.
 SANITIZED_CASES ?= seed=20260101 max_success=100
 
 # Names a generator only for a new folder, which plain CMake may have set up with another.
 configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,$$(command -v ninja >/dev/null && echo -G Ninja))
 
-.PHONY: all run test test-build test-sanitized test-hosts test-pytorch test-wheel bench-pytorch bench-models lint demo clean
+conda_install = command -v micromamba >/dev/null || { echo "These tests need micromamba; install that first." >&2; exit 1; }; \
+	micromamba create --yes --quiet --channel conda-forge --prefix
+
+.PHONY: all run test test-build test-sanitized newer-mesa test-vulkan test-hosts test-pytorch test-wheel bench-pytorch bench-models lint demo clean
 .NOTPARALLEL:
 
 all:
@@ -36,7 +43,8 @@ test: test-build
 test-build: $(VENV)/ready
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	@$(call configure,$(BUILD)) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON \
-		-DTILEWISE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(VENV))/bin/python"
+		-DTILEWISE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(VENV))/bin/python" \
+		$$(test -x "$(NEWER_MESA)/bin/glslc" && echo -DTILEWISE_GLSLC="$(NEWER_MESA)/bin/glslc")
 	@cmake --build $(BUILD) -j $(JOBS)
 
 test-sanitized:
@@ -45,7 +53,14 @@ test-sanitized:
 	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention example_paged_decode
 	RC_PARAMS='$(SANITIZED_CASES)' ctest --test-dir $(BUILD)/sanitized -j $(JOBS) --output-on-failure --no-tests=error
 
-test-hosts: test-build $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bin/llama-server \
+newer-mesa:
+	@scripts/install-packages $(VULKAN_PACKAGES)
+	@test -x "$(NEWER_MESA)/bin/glslc" || { $(conda_install) "$(NEWER_MESA)" mesa-lavapipe=26.2 shaderc vulkan-validation-layers; }
+
+test-vulkan: newer-mesa test-build
+	$(PYTEST) tests/vulkan
+
+test-hosts: newer-mesa test-build $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bin/llama-server \
 		$(CONDA_HOSTS)/bindings
 	TILEWISE_TEST_MODEL="$(abspath $(DEMO_MODEL))" $(PYTEST) tests/hosts
 
@@ -87,8 +102,7 @@ $(DEMO_MODEL): | $(VENV)/ready
 	$(VENV)/bin/python demo/get_model.py $@
 
 $(CONDA_HOSTS)/%/bin/llama-server:
-	@command -v micromamba >/dev/null || { echo "These tests get llama.cpp with micromamba; install that first." >&2; exit 1; }
-	micromamba create --yes --quiet --prefix "$(abspath $(CONDA_HOSTS))/$*" --channel conda-forge 'llama.cpp=$*=cpu*'
+	@$(conda_install) "$(abspath $(CONDA_HOSTS))/$*" 'llama.cpp=$*=cpu*'
 
 # The release of llama-cpp-python that fits llama.cpp 9222, whose libraries it is pointed at.
 $(CONDA_HOSTS)/bindings: | $(VENV)/ready

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "bench/mirror.h"
 #include "bench/paging.h"
 
 namespace tilewise::bench {
@@ -44,10 +45,16 @@ Measurement measure(const Case& shape, Backend& backend, const RunOptions& optio
     result.accuracy = measure_accuracy(work.op, kCheckedRows);
     result.correct = result.accuracy.within(tolerance(work.op));
 
-    const std::vector<Attention> layers = make_layers(work);
+    std::vector<Attention> layers = make_layers(work);
     std::vector<Attention> baseline;
     for (const Attention& layer : layers) {
         for (const Attention& op : baseline_of(shape, layer)) baseline.push_back(op);
+    }
+    Mirror mirror(backend);
+    if (backend.name() != name_of(Device::cpu)) {
+        for (auto* calls : {&layers, &baseline}) {
+            for (Attention& op : *calls) op = mirror.of(op);
+        }
     }
     // The checks count, since they read the page table.
     const auto time = [&](const std::vector<Attention>& calls, Techniques techniques) {

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "bench/cases.h"
-#include "bench/owned_tensor.h"
 #include "core/attention.h"
+#include "samples/owned_tensor.h"
 
 namespace tilewise::bench {
 

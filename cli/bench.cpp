@@ -9,7 +9,7 @@
 #include "bench/measure.h"
 #include "commands.h"
 #include "core/error.h"
-#include "schedule/scheduler.h"
+#include "schedule/devices.h"
 
 namespace tilewise::cli {
 namespace {
@@ -24,11 +24,15 @@ double hidden_share(const BlockCounts& blocks) {
            static_cast<double>(blocks.hidden + blocks.clear + blocks.mixed);
 }
 
-void print_heading(const BenchOptions& options, std::string_view device) {
+void print_heading(const BenchOptions& options, const Backend& backend) {
     const bool compares = options.run.techniques != Techniques{};
     const bool paged = options.cases[0].paging.page_size > 0;
-    std::printf("tilewise %s on the %s (%s), %d threads\n", tilewise_version(), std::string(device).c_str(),
-                std::string(cpu::best_kernels().name).c_str(), options.run.threads.count());
+    const std::string_view gpu = backend.status().description;
+    std::printf("tilewise %s on %s (%s), %d threads\n", tilewise_version(),
+                text(gpu.empty() ? "the " : "", backend.name()).c_str(),
+                std::string(gpu.empty() ? cpu::best_kernels().name : gpu).c_str(),
+                options.run.threads.count());
+    if (!gpu.empty()) std::puts("The tensors are on the device, but the floor is the CPU's.");
     if (paged)
         std::puts(
             "cost: the time over that with a contiguous cache, a tight page table, or the batch's parts run "
@@ -88,13 +92,14 @@ void show_progress(const BenchOptions& options, size_t index, bool done) {
 
 int run_bench(const BenchOptions& options) {
     const Settings settings = Settings::from_environment();
+    warn_of_missing_devices(settings);
     if (!may_run(settings, Op::attention))
         reject("TILEWISE_DEVICES and TILEWISE_OPS leave no device for attention");
     const std::vector<Placement> placements = available_backends();
-    const auto allowed = [&](const Placement& placement) { return settings.allows(placement.device); };
+    const auto allowed = [&](const Placement& placement) { return !obstacle_to(placement, settings); };
     Backend& backend = *std::find_if(placements.begin(), placements.end(), allowed)->backend;
     const bench::Floor floor(options.run.threads);
-    if (!options.json) print_heading(options, backend.name());
+    if (!options.json) print_heading(options, backend);
 
     std::vector<Measurement> results;
     Json rows = Json::array();

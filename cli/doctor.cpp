@@ -9,7 +9,8 @@
 #include "commands.h"
 #include "core/error.h"
 #include "hosts.h"
-#include "schedule/scheduler.h"
+#include "schedule/devices.h"
+#include "schedule/self_test.h"
 
 namespace tilewise::cli {
 namespace {
@@ -18,23 +19,43 @@ void print_entry(std::string_view name, std::string_view detail) {
     std::cout << "  " << std::left << std::setw(9) << name << ' ' << detail << std::endl;
 }
 
-void list_devices(const Settings& settings) {
+// With the commonest cache. Other kinds of op are tested at their first use.
+bool passes_self_test(Backend& backend, const Settings& settings) {
+    const Tensor cache = without_data("k", Format::f16, {1, 1, 1, 128});
+    const Attention like{.k = cache, .v = cache};
+    const Verdict& verdict = self_test(backend, &like, settings);
+    return !verdict.refusal && verdict.techniques == Techniques{};
+}
+
+bool test_devices(const Settings& settings) {
     std::cout << "\nDevices\n";
+    bool passed = true;
     const std::vector<Placement> backends = available_backends();
     for (size_t index = 0; index < kDeviceNames.size(); ++index) {
         const auto device = static_cast<Device>(index);
-        const auto matches = [&](const Placement& placement) { return placement.device == device; };
-        std::string detail = "not in this build";
-        if (std::any_of(backends.begin(), backends.end(), matches)) {
-            detail = settings.allows(device) ? "available" : "turned off by TILEWISE_DEVICES";
-            if (device == Device::cpu) detail += text(", ", Threads().count(), " threads");
+        const auto placement = std::ranges::find(backends, device, &Placement::device);
+        std::string detail;
+        if (placement == backends.end()) {
+            detail = "not in this build";
+        } else if (!settings.allows(device)) {
+            detail = "turned off by TILEWISE_DEVICES";
+        } else if (const auto obstacle = obstacle_to(*placement, settings)) {
+            detail = *obstacle;
+        } else if (device == Device::cpu) {
+            detail = text("available, ", Threads().count(), " threads");
+        } else {
+            const bool works = passes_self_test(*placement->backend, settings);
+            passed = passed && works;
+            detail = text("available, ", placement->backend->status().description, "; self-test ",
+                          works ? "passed" : "FAILED");
         }
         print_entry(kDeviceNames[index], detail);
     }
+    return passed;
 }
 
 // Both tiles, with marks of every kind and splits, on every cache format. Returns the first failure.
-std::optional<std::string> self_test(Backend& backend) {
+std::optional<std::string> first_failure(Backend& backend) {
     for (const Format format : kCacheFormats) {
         for (const int64_t queries : {1, 40}) {
             const bench::Workload work = bench::make_workload(
@@ -58,7 +79,7 @@ bool test_instruction_sets() {
             continue;
         }
         cpu::CpuBackend backend(*kernels);
-        const std::optional<std::string> failure = self_test(backend);
+        const std::optional<std::string> failure = first_failure(backend);
         passed = passed && !failure;
         print_entry(kernels->name,
                     text(failure ? text("self-test FAILED for ", *failure) : "self-test passed",
@@ -90,10 +111,10 @@ int doctor(const std::vector<std::string>& programs) {
         if (path) hosts.push_back(*path);
     }
     std::cout << "tilewise " << tilewise_version() << '\n';
-    list_devices(settings);
-    const bool passed = test_instruction_sets();
+    const bool devices_work = test_devices(settings);
+    const bool kernels_work = test_instruction_sets();
     list_hosts(hosts);
-    return passed ? 0 : kExitFailure;
+    return devices_work && kernels_work ? 0 : kExitFailure;
 }
 
 }  // namespace tilewise::cli

@@ -11,7 +11,7 @@
 #include "core/error.h"
 #include "hosts.h"
 #include "launch.h"
-#include "schedule/scheduler.h"
+#include "schedule/devices.h"
 #include "schedule/stats.h"
 
 namespace tilewise::cli {

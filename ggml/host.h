@@ -35,16 +35,20 @@ struct Host {
     bool (*is_host_memory)(BufferType*) = host_function<bool(BufferType*)>("ggml_backend_buft_is_host");
 };
 
+// Those that find a device and its own procedures.
+struct DeviceApi {
+    TILEWISE_HOST_FUNCTION(backend_dev_by_type, Device*(DeviceType));
+    TILEWISE_HOST_FUNCTION(backend_dev_backend_reg, Registry*(Device*));
+    TILEWISE_HOST_FUNCTION(backend_reg_get_proc_address, void*(Registry*, const char*));
+};
+
 // Those that only weight products need.
-struct WeightsApi {
+struct WeightsApi : DeviceApi {
     TILEWISE_HOST_FUNCTION(backend_dev_count, size_t());
     TILEWISE_HOST_FUNCTION(backend_dev_get, Device*(size_t));
     TILEWISE_HOST_FUNCTION(backend_dev_name, const char*(Device*));
     TILEWISE_HOST_FUNCTION(backend_dev_type, DeviceType(Device*));
-    TILEWISE_HOST_FUNCTION(backend_dev_by_type, Device*(DeviceType));
-    TILEWISE_HOST_FUNCTION(backend_dev_backend_reg, Registry*(Device*));
     TILEWISE_HOST_FUNCTION(backend_dev_supports_op, bool(Device*, const Node*));
-    TILEWISE_HOST_FUNCTION(backend_reg_get_proc_address, void*(Registry*, const char*));
     TILEWISE_HOST_FUNCTION(backend_buft_alloc_buffer, Buffer*(BufferType*, size_t));
     TILEWISE_HOST_FUNCTION(backend_buft_get_alignment, size_t(BufferType*));
     TILEWISE_HOST_FUNCTION(backend_buffer_get_type, BufferType*(Buffer*));

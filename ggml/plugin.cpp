@@ -9,7 +9,7 @@
 #include "host.h"
 #include "launch.h"
 #include "probe.h"
-#include "schedule/scheduler.h"
+#include "schedule/devices.h"
 #include "schedule/stats.h"
 #include "tables.h"
 #include "usage.h"
@@ -55,6 +55,7 @@ Decision decide() noexcept {
         }
         const int api_version = admit_host();
         settings.log(LogLevel::info, text("serving ggml ", host().version));
+        warn_of_missing_devices(settings);
         if (launched && settings.logs(LogLevel::warning)) say_at_exit_if_unused();
         return {may_run(settings, Op::attention) ? kScoreTakesAttention : kScoreIdle, api_version};
     } catch (const UnknownHost& error) {

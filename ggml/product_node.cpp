@@ -10,6 +10,7 @@ enum Source { kWeights, kX, kExperts };
 // The one parameter is a least precision of the sums, which float32 meets.
 constexpr int kKnownParameters = 1;
 
+// Those that have been timed against ggml's.
 constexpr std::array kTakenTypes{TILEWISE_Q8_0, TILEWISE_Q4_0, TILEWISE_Q5_0, TILEWISE_MXFP4,
                                  TILEWISE_Q4_K, TILEWISE_Q5_K, TILEWISE_Q6_K};
 

@@ -10,7 +10,7 @@
 #include "host.h"
 #include "product_node.h"
 #include "race.h"
-#include "schedule/scheduler.h"
+#include "schedule/devices.h"
 #include "tables.h"
 #include "weight_buffers.h"
 
@@ -88,7 +88,8 @@ public:
 
 private:
     bool is_faster(const Settings& settings, int32_t type) {
-        if (has_been_timed()) return true;
+        // Whoever allows only a GPU has asked for it, fast or not.
+        if (has_been_timed() || !settings.allows(tilewise::Device::cpu)) return true;
         const auto [won, is_new] = races_.try_emplace(type, false);
         if (is_new) {
             won->second = wins_race(type);

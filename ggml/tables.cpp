@@ -10,7 +10,7 @@
 #include "host.h"
 #include "product_node.h"
 #include "product_policy.h"
-#include "schedule/scheduler.h"
+#include "schedule/devices.h"
 #include "usage.h"
 #include "weight_buffers.h"
 
@@ -93,7 +93,14 @@ tilewise_status run_node(Context& context, NodeKind kind, const Node& node) {
 Status compute_node(Context& context, const Node& node) {
     const NodeKind kind = kind_of(node);
     if (kind == NodeKind::no_work || (node.flags & kComputeFlag) == 0) return Status::success;
-    const tilewise_status status = run_node(context, kind, node);
+    tilewise_status status = run_node(context, kind, node);
+    // The host cannot take a node back, so if a GPU fails, the CPU does this one and all later ones.
+    if (status != TILEWISE_OK && status != TILEWISE_INVALID_ARGUMENT &&
+        !settings().allows(tilewise::Device::cpu)) {
+        settings().log(LogLevel::warning, text(tilewise_last_error(), "; going on with the CPU"));
+        context.set(TILEWISE_SETTING_DEVICES, "cpu");
+        status = run_node(context, kind, node);
+    }
     if (status != TILEWISE_OK) {
         settings().log(LogLevel::error, text(host().op_name(node.op), " failed: ", tilewise_last_error()));
         return status == TILEWISE_OUT_OF_MEMORY ? Status::out_of_memory : Status::failed;

@@ -1,8 +1,10 @@
 # The whole engine, which the shared library, the plugin, the command and the tests each link in.
 add_library(tilewise_objects OBJECT
     backends/cpu/isa/portable.cpp
+    api/buffers.cpp
     api/c_api.cpp
     api/descriptions.cpp
+    api/guard.cpp
     backends/cpu/cpu_backend.cpp
     backends/cpu/cpu_plan.cpp
     backends/cpu/finish.cpp
@@ -27,8 +29,12 @@ add_library(tilewise_objects OBJECT
     plan/deal.cpp
     plan/mask_map.cpp
     plan/planner.cpp
+    samples/owned_tensor.cpp
+    samples/random_weights.cpp
+    schedule/devices.cpp
     schedule/held_plan.cpp
     schedule/scheduler.cpp
+    schedule/self_test.cpp
     schedule/settings.cpp
     schedule/stats.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -37,6 +43,17 @@ endif()
 target_include_directories(tilewise_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(tilewise_objects PRIVATE TILEWISE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tilewise_objects PRIVATE OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json)
+
+if(TILEWISE_VULKAN)
+    find_path(TILEWISE_VULKAN_HEADERS vulkan/vulkan_core.h HINTS $ENV{VULKAN_SDK}/include)
+    find_program(TILEWISE_GLSLC glslc HINTS $ENV{VULKAN_SDK}/bin)
+    if(TILEWISE_VULKAN_HEADERS AND TILEWISE_GLSLC)
+        add_subdirectory(backends/vulkan)
+        target_link_libraries(tilewise_objects PUBLIC tilewise_vulkan)
+    else()
+        message(NOTICE "Building without Vulkan, which needs its headers and glslc")
+    endif()
+endif()
 
 add_library(tilewise_engine STATIC)
 target_link_libraries(tilewise_engine PUBLIC tilewise_objects)

@@ -5,6 +5,7 @@ include(GoogleTest)
 add_executable(tilewise_tests
     support/wide_kernels.cpp
     api/batch_arguments_test.cpp
+    api/buffers_test.cpp
     api/c_api_test.cpp
     api/matmul_test.cpp
     api/plans_test.cpp
@@ -29,6 +30,7 @@ add_executable(tilewise_tests
     support/allocations.cpp
     support/backends.cpp
     support/batch.cpp
+    support/gpu_backends.cpp
     support/layout.cpp
     support/main.cpp
     support/problem.cpp
@@ -41,6 +43,14 @@ target_compile_options(tilewise_tests PRIVATE -O1 -Wno-psabi)
 if(TARGET tilewise_child_process)
     target_sources(tilewise_tests PRIVATE ggml/child_process_test.cpp)
     target_link_libraries(tilewise_tests PRIVATE tilewise_child_process)
+endif()
+if(TARGET tilewise_vulkan)
+    target_sources(tilewise_tests PRIVATE backends/vulkan/faults_test.cpp backends/vulkan/work_test.cpp)
+    add_library(mock_vulkan_loader SHARED backends/vulkan/mock_loader.c)
+    target_include_directories(mock_vulkan_loader SYSTEM PRIVATE ${TILEWISE_VULKAN_HEADERS})
+    target_link_libraries(mock_vulkan_loader PRIVATE ${CMAKE_DL_LIBS})
+    set_target_properties(mock_vulkan_loader PROPERTIES OUTPUT_NAME vulkan SOVERSION 1
+                          LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mocks/vulkan)
 endif()
 gtest_discover_tests(tilewise_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
 

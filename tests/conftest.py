@@ -41,5 +41,18 @@ def execute():
 
 
 @pytest.fixture(scope="session")
+def lavapipe():
+    """The variables that leave Debian's software driver as the only one."""
+    return {"VK_DRIVER_FILES": next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))}
+
+
+@pytest.fixture(scope="session")
+def mock_loader(build, lavapipe):
+    """The variables that put tests/backends/vulkan/mock_loader.c before it."""
+    real = next(Path("/usr/lib").glob("*/libvulkan.so.1"))
+    return lavapipe | {"LD_LIBRARY_PATH": build / "mocks/vulkan", "MOCK_VULKAN_REAL": real}
+
+
+@pytest.fixture(scope="session")
 def tilewise(build, execute):
     return lambda *words, **variables: execute(build / "bin/tilewise", *words, **variables)

@@ -25,7 +25,8 @@ typedef enum tilewise_status {
     TILEWISE_INVALID_ARGUMENT = 1, /* The call is wrong. */
     TILEWISE_UNSUPPORTED = 2,      /* The call is right, but no allowed device may run it. */
     TILEWISE_OUT_OF_MEMORY = 3,
-    TILEWISE_INTERNAL_ERROR = 4
+    TILEWISE_INTERNAL_ERROR = 4,
+    TILEWISE_DEVICE_LOST = 5 /* A GPU failed, and what its buffers held is gone. */
 } tilewise_status;
 
 /* Why this thread's last failed call failed. Valid until its next failure; never null. */
@@ -58,6 +59,9 @@ enum tilewise_type {
     TILEWISE_Q6_K = 17
 };
 
+/* Memory on a device; see "Buffers". */
+typedef struct tilewise_buffer tilewise_buffer;
+
 /* A view of the caller's memory, which needs no alignment. Inputs are never written. */
 typedef struct tilewise_tensor {
     size_t struct_size;
@@ -66,6 +70,9 @@ typedef struct tilewise_tensor {
     int32_t rank;       /* How many entries of `shape` and `strides` count, outermost first. */
     int64_t shape[4];   /* In values. */
     int64_t strides[4]; /* In bytes, of any sign. The last one of a quantized type is between blocks. */
+
+    /* Null for the caller's own memory. Otherwise `data` is tilewise_buffer_data(buffer) plus an offset. */
+    const tilewise_buffer* buffer;
 } tilewise_tensor;
 
 /* Sets `strides` for a row-major tensor without gaps, from its type, rank and shape. */
@@ -106,6 +113,39 @@ typedef void (*tilewise_parallel_for)(void* pool, int32_t count, void (*task)(vo
 TILEWISE_API tilewise_status tilewise_context_set_parallel_for(tilewise_context* context,
                                                                tilewise_parallel_for parallel_for,
                                                                void* pool);
+
+/* ---- Buffers ---- */
+
+enum tilewise_device { TILEWISE_DEVICE_CPU = 1, TILEWISE_DEVICE_VULKAN = 2 };
+
+/* `device` is a tilewise_device. The contents start undefined. A buffer may outlive its context, and be used
+ * with others. An op runs on the GPU that holds any of its tensors; there, a tensor's data and strides must
+ * be multiples of the size of a value (2 for blocks, but 1 for MXFP4), and I32 and I64 tensors must stay on
+ * the host. */
+TILEWISE_API tilewise_status tilewise_buffer_create(tilewise_context* context, int32_t device, size_t size,
+                                                    tilewise_buffer** buffer);
+
+/* Waits for the copies that use it. Null is allowed. */
+TILEWISE_API void tilewise_buffer_destroy(tilewise_buffer* buffer);
+
+/* The address of its first byte on its device. The host must not read or write through a GPU's. */
+TILEWISE_API void* tilewise_buffer_data(const tilewise_buffer* buffer);
+
+/* The end of a copy. */
+typedef struct tilewise_event tilewise_event;
+
+/* With `done` null, these return when the copy is done. Otherwise they start it and set *done. Copies and ops
+ * take effect in the order of their calls, so no op has to wait for an event. `source` is free once the call
+ * returns; `target` is filled once tilewise_event_wait has succeeded. */
+TILEWISE_API tilewise_status tilewise_buffer_write(tilewise_buffer* buffer, size_t offset, const void* source,
+                                                   size_t size, tilewise_event** done);
+TILEWISE_API tilewise_status tilewise_buffer_read(const tilewise_buffer* buffer, size_t offset, void* target,
+                                                  size_t size, tilewise_event** done);
+
+TILEWISE_API tilewise_status tilewise_event_wait(tilewise_event* event);
+
+/* Null is allowed. */
+TILEWISE_API void tilewise_event_destroy(tilewise_event* event);
 
 /* ---- Ragged and paged batches ---- */
 

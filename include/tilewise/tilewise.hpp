@@ -62,6 +62,35 @@ private:
     std::unique_ptr<tilewise_context, void (*)(tilewise_context*)> handle_{nullptr, tilewise_context_destroy};
 };
 
+class Buffer {
+public:
+    Buffer(Context& context, tilewise_device device, size_t size) {
+        tilewise_buffer* buffer = nullptr;
+        throw_on_failure(tilewise_buffer_create(context.handle(), device, size, &buffer));
+        handle_.reset(buffer);
+    }
+
+    // A row-major view without gaps, from the buffer's start.
+    tilewise_tensor tensor(tilewise_type type, std::initializer_list<int64_t> shape) const {
+        tilewise_tensor tensor = dense_tensor(tilewise_buffer_data(handle_.get()), type, shape);
+        tensor.buffer = handle_.get();
+        return tensor;
+    }
+
+    // Both return when the copy is done.
+    void write(size_t offset, const void* source, size_t size) {
+        throw_on_failure(tilewise_buffer_write(handle(), offset, source, size, nullptr));
+    }
+    void read(size_t offset, void* target, size_t size) const {
+        throw_on_failure(tilewise_buffer_read(handle_.get(), offset, target, size, nullptr));
+    }
+
+    tilewise_buffer* handle() { return handle_.get(); }
+
+private:
+    std::unique_ptr<tilewise_buffer, void (*)(tilewise_buffer*)> handle_{nullptr, tilewise_buffer_destroy};
+};
+
 // Must not outlive its context.
 class AttentionPlan {
 public:

@@ -1,16 +1,5 @@
-#include <tilewise/tilewise.h>
-
-#include <cstdio>
-#include <mutex>
-
 #include "api/descriptions.h"
-#include "core/error.h"
-#include "schedule/scheduler.h"
-
-struct tilewise_context {
-    std::mutex mutex;
-    tilewise::Scheduler scheduler{tilewise::Settings::from_environment()};
-};
+#include "api/guard.h"
 
 struct tilewise_plan {
     tilewise_context* context;
@@ -19,42 +8,6 @@ struct tilewise_plan {
 
 namespace tilewise {
 namespace {
-
-// Fixed, so that running out of memory can be reported.
-thread_local std::array<char, 512> last_error{};
-
-tilewise_status fail(tilewise_status status, const char* message) {
-    std::snprintf(last_error.data(), last_error.size(), "%s", message);
-    return status;
-}
-
-// No exception crosses the C API.
-template <class Body>
-tilewise_status guarded(Body body) noexcept {
-    try {
-        body();
-        return TILEWISE_OK;
-    } catch (const InvalidArgument& error) {
-        return fail(TILEWISE_INVALID_ARGUMENT, error.what());
-    } catch (const Unsupported& error) {
-        return fail(TILEWISE_UNSUPPORTED, error.what());
-    } catch (const std::bad_alloc&) {
-        return fail(TILEWISE_OUT_OF_MEMORY, "out of memory");
-    } catch (const std::exception& error) {
-        return fail(TILEWISE_INTERNAL_ERROR, error.what());
-    } catch (...) {
-        return fail(TILEWISE_INTERNAL_ERROR, "an unknown exception");
-    }
-}
-
-template <class Body>
-tilewise_status with_scheduler(tilewise_context* context, Body body) noexcept {
-    return guarded([&] {
-        if (context == nullptr) reject("context: must not be null");
-        const std::lock_guard lock(context->mutex);
-        body(context->scheduler);
-    });
-}
 
 Setting setting_of(int32_t setting) {
     switch (setting) {
@@ -66,15 +19,23 @@ Setting setting_of(int32_t setting) {
     }
 }
 
+template <class Read, class Description>
+tilewise_status run_one(tilewise_context* context, Read read, const Description* desc) {
+    return scheduled(context, [&](Scheduler& scheduler) {
+        const auto op = read(desc);
+        scheduler.run(&op);
+    });
+}
+
 }  // namespace
 }  // namespace tilewise
 
 using tilewise::guarded;
 using tilewise::reject;
+using tilewise::required;
+using tilewise::scheduled;
 using tilewise::Scheduler;
 using tilewise::with_scheduler;
-
-const char* tilewise_last_error() { return tilewise::last_error.data(); }
 
 const char* tilewise_version() { return TILEWISE_VERSION; }
 
@@ -84,8 +45,7 @@ tilewise_status tilewise_tensor_set_dense_strides(tilewise_tensor* tensor) {
 
 tilewise_status tilewise_context_create(tilewise_context** context) {
     return guarded([&] {
-        if (context == nullptr) reject("context: must not be null");
-        *context = nullptr;
+        required("context", context) = nullptr;
         *context = new tilewise_context;
     });
 }
@@ -93,41 +53,45 @@ tilewise_status tilewise_context_create(tilewise_context** context) {
 void tilewise_context_destroy(tilewise_context* context) { delete context; }
 
 tilewise_status tilewise_context_set(tilewise_context* context, int32_t setting, const char* value) {
-    return with_scheduler(context, [&](Scheduler& scheduler) {
+    return scheduled(context, [&](Scheduler& scheduler) {
         if (value == nullptr) reject("value: must not be null");
         scheduler.set(tilewise::setting_of(setting), value);
     });
 }
 
 tilewise_status tilewise_context_set_threads(tilewise_context* context, int32_t threads) {
-    return with_scheduler(context, [&](Scheduler& scheduler) { scheduler.threads().set_count(threads); });
+    return scheduled(context, [&](Scheduler& scheduler) { scheduler.threads().set_count(threads); });
 }
 
 tilewise_status tilewise_context_set_parallel_for(tilewise_context* context,
                                                   tilewise_parallel_for parallel_for, void* pool) {
-    return with_scheduler(context,
-                          [&](Scheduler& scheduler) { scheduler.threads().set_runner(parallel_for, pool); });
+    return scheduled(context,
+                     [&](Scheduler& scheduler) { scheduler.threads().set_runner(parallel_for, pool); });
 }
 
 tilewise_status tilewise_attention(tilewise_context* context, const tilewise_attention_desc* desc) {
-    return with_scheduler(context, [&](Scheduler& scheduler) {
+    return scheduled(context, [&](Scheduler& scheduler) {
         const tilewise::Attention op = tilewise::read_attention(desc);
         tilewise::check_memory(op);
-        scheduler.run(op);
+        scheduler.run(&op);
     });
 }
 
 tilewise_status tilewise_attention_check(tilewise_context* context, const tilewise_attention_desc* desc) {
-    return with_scheduler(context,
-                          [&](Scheduler& scheduler) { scheduler.place(tilewise::read_attention(desc)); });
+    return scheduled(context, [&](Scheduler& scheduler) {
+        const tilewise::Attention op = tilewise::read_attention(desc);
+        scheduler.place(&op);
+    });
 }
 
 tilewise_status tilewise_plan_create(tilewise_context* context, const tilewise_attention_desc* desc,
                                      int64_t most_keys, tilewise_plan** plan) {
-    if (plan == nullptr) return tilewise::fail(TILEWISE_INVALID_ARGUMENT, "plan: must not be null");
-    *plan = nullptr;
-    return with_scheduler(context, [&](Scheduler& scheduler) {
-        *plan = new tilewise_plan{context, scheduler.plan_ahead(tilewise::read_attention(desc), most_keys)};
+    return guarded([&] {
+        required("plan", plan) = nullptr;
+        with_scheduler(context, [&](Scheduler& scheduler) {
+            *plan =
+                new tilewise_plan{context, scheduler.plan_ahead(tilewise::read_attention(desc), most_keys)};
+        });
     });
 }
 
@@ -139,21 +103,22 @@ size_t tilewise_plan_workspace_size(const tilewise_plan* plan) {
 
 tilewise_status tilewise_plan_run(tilewise_plan* plan, const tilewise_attention_desc* desc, void* workspace,
                                   size_t workspace_size) {
-    if (plan == nullptr) return tilewise::fail(TILEWISE_INVALID_ARGUMENT, "plan: must not be null");
-    return with_scheduler(plan->context, [&](Scheduler& scheduler) {
-        scheduler.run(plan->held, tilewise::read_attention(desc), static_cast<std::byte*>(workspace),
-                      workspace_size);
+    return guarded([&] {
+        with_scheduler(required("plan", plan).context, [&](Scheduler& scheduler) {
+            scheduler.run(plan->held, tilewise::read_attention(desc), static_cast<std::byte*>(workspace),
+                          workspace_size);
+        });
     });
 }
 
 tilewise_status tilewise_append(tilewise_context* context, const tilewise_append_desc* desc) {
-    return with_scheduler(context, [&](Scheduler& scheduler) { scheduler.run(tilewise::read_append(desc)); });
+    return tilewise::run_one(context, tilewise::read_append, desc);
 }
 
 tilewise_status tilewise_merge(tilewise_context* context, const tilewise_merge_desc* desc) {
-    return with_scheduler(context, [&](Scheduler& scheduler) { scheduler.run(tilewise::read_merge(desc)); });
+    return tilewise::run_one(context, tilewise::read_merge, desc);
 }
 
 tilewise_status tilewise_matmul(tilewise_context* context, const tilewise_matmul_desc* desc) {
-    return with_scheduler(context, [&](Scheduler& scheduler) { scheduler.run(tilewise::read_matmul(desc)); });
+    return tilewise::run_one(context, tilewise::read_matmul, desc);
 }

@@ -1,6 +1,6 @@
 #include "api/descriptions.h"
 
-#include "core/error.h"
+#include "api/guard.h"
 
 namespace tilewise {
 namespace {
@@ -60,10 +60,23 @@ Format format_of(std::string_view name, int32_t type) {
     }
 }
 
+void place_in(const DeviceBuffer& buffer, std::string_view name, Tensor& tensor) {
+    const auto room = static_cast<uintptr_t>(buffer.size());
+    const uintptr_t offset =
+        reinterpret_cast<uintptr_t>(lowest_byte(tensor)) - reinterpret_cast<uintptr_t>(buffer.data());
+    if (!tensor.empty() && (offset > room || static_cast<uintptr_t>(spanned_bytes(tensor)) > room - offset))
+        reject(name, ": it does not lie within its buffer of ", room, " bytes");
+    if (buffer.device() == Device::cpu) return;
+    if (is_index(tensor.format)) reject(name, ": I32 and I64 tensors must be in host memory");
+    tensor.buffer = &buffer;
+}
+
 Tensor read_tensor(std::string_view name, const tilewise_tensor* given) {
-    const tilewise_tensor tensor = read_sized(name, given, kFirstTensorSize);
-    return make_tensor(name, tensor.data, format_of(name, tensor.type), tensor.rank, tensor.shape,
-                       tensor.strides);
+    const tilewise_tensor copy = read_sized(name, given, kFirstTensorSize);
+    Tensor tensor =
+        make_tensor(name, copy.data, format_of(name, copy.type), copy.rank, copy.shape, copy.strides);
+    if (copy.buffer != nullptr) place_in(*copy.buffer->memory, name, tensor);
+    return tensor;
 }
 
 std::optional<Tensor> read_optional(std::string_view name, const tilewise_tensor* given) {

@@ -6,9 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/append.h"
-#include "core/matmul.h"
-#include "core/merge.h"
+#include "core/device_buffer.h"
+#include "core/operation.h"
 #include "plan/plan.h"
 
 namespace tilewise {
@@ -24,7 +23,31 @@ struct Report {
     int64_t low_tiles = 0;
     int64_t tall_tiles = 0;
     int64_t split_tiles = 0;
-    int64_t rows_redone = 0;  // in float64, because they came out non-finite
+    int64_t rows_redone = 0;   // in float64, because they came out non-finite
+    int64_t matrix_tiles = 0;  // the tall tiles that used a GPU's matrix instructions
+
+    static Report of_tiles(const Plan& plan) {
+        Report report;
+        for (const Tile& tile : plan.tiles) {
+            ++(tile.kind == TileKind::low ? report.low_tiles : report.tall_tiles);
+            report.split_tiles += tile.spans > 1 ? 1 : 0;
+        }
+        return report;
+    }
+};
+
+// What has passed between the host and a back end's device so far.
+struct Traffic {
+    int64_t bytes_copied = 0;
+    int64_t submissions = 0;
+    int64_t recordings = 0;
+    int64_t replays = 0;
+};
+
+struct DeviceStatus {
+    std::optional<std::string> obstacle;  // why it cannot be used
+    std::string_view description;
+    bool is_software = false;  // a driver that imitates a GPU on the CPU
 };
 
 // A back end's plan for one attention, which can be run many times.
@@ -40,7 +63,7 @@ public:
     // For an op that differs from the planned one in its keys' lengths.
     virtual void refit(const Attention& op) = 0;
 
-    // Allocates nothing. The workspace is aligned to a cache line.
+    // In host memory, it allocates nothing. The workspace is aligned to a cache line.
     virtual Report run(const Attention& op, const Threads& threads, std::byte* workspace) = 0;
 };
 
@@ -54,12 +77,20 @@ public:
 
     virtual std::string_view name() const = 0;
 
-    // Why it cannot run a checked op, or nothing if it can.
-    virtual std::optional<std::string> why_not(const Attention& /*op*/) const { return std::nullopt; }
+    virtual DeviceStatus status() const { return {}; }
+    virtual Traffic traffic() const { return {}; }
 
-    // May throw std::bad_alloc, but only before it has written anything.
+    // Why it cannot run a checked op, or nothing if it can. The op's tensors are on the host or on its
+    // device.
+    virtual std::optional<std::string> why_not(OpRef /*op*/) { return std::nullopt; }
+
+    virtual std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) {
+        return std::make_unique<HostBuffer>(bytes);
+    }
+
+    // These may throw std::bad_alloc or a DeviceFailure, but only before they have written to host memory.
     virtual Report run(const Attention& op, const RunOptions& options) = 0;
-    virtual std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) const = 0;
+    virtual std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) = 0;
     virtual void multiply(const Matmul& op, const Threads& threads) = 0;
 
     // Core's definitions serve any back end that works in host memory.

@@ -18,6 +18,17 @@ struct Unsupported : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
+// A device could not do its work. Nothing has been written to host memory.
+struct DeviceFailure : std::runtime_error {
+    using std::runtime_error::runtime_error;
+};
+struct DeviceOutOfMemory : DeviceFailure {
+    using DeviceFailure::DeviceFailure;
+};
+struct DeviceLost : DeviceFailure {
+    using DeviceFailure::DeviceFailure;
+};
+
 // Joins strings and numbers.
 template <class... Parts>
 std::string text(const Parts&... parts) {

@@ -47,6 +47,8 @@ struct FormatInfo {
     const int8_t* levels = nullptr;
 
     constexpr bool quantized() const { return block_values > 1; }
+    // Of a value, or of a block's f16 scale.
+    constexpr int alignment() const { return quantized() ? 2 - block_bytes % 2 : block_bytes; }
     constexpr int fifth_bits_offset() const { return has_minimum ? 4 : 2; }
     constexpr int codes_offset() const { return fifth_bits_offset() + (code_bits == 5 ? 4 : 0); }
 };

@@ -39,6 +39,12 @@ void check_experts(const Matmul& op) {
 
 }  // namespace
 
+void sort_rows_by_matrix(const Matmul& op, std::vector<RowOfMatrix>& rows) {
+    rows.resize(op.rows());
+    for (int64_t row = 0; row < op.rows(); ++row) rows[row] = {op.matrix_of(row), row};
+    if (op.experts) std::sort(rows.begin(), rows.end());
+}
+
 void check(const Matmul& op) {
     check_weights(op);
     require_float("x", op.x);

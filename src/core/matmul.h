@@ -1,6 +1,8 @@
 // The description of a weight product or an expert product. tilewise.h defines the fields.
 #pragma once
 
+#include <vector>
+
 #include "core/checks.h"
 
 namespace tilewise {
@@ -25,6 +27,10 @@ struct Matmul {
     const std::byte* x_data(int64_t x_row) const { return x.row(0, x_row / x.shape[2], x_row % x.shape[2]); }
     std::byte* out_data(int64_t row) const { return out.row(0, row / out.shape[2], row % out.shape[2]); }
 };
+
+// A matrix, and a row of `out` that goes through it.
+using RowOfMatrix = std::pair<int64_t, int64_t>;
+void sort_rows_by_matrix(const Matmul& op, std::vector<RowOfMatrix>& rows);
 
 // Throws InvalidArgument.
 void check(const Matmul& op);

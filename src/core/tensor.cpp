@@ -93,8 +93,56 @@ void dense_strides(std::string_view name, Format format, int rank, const int64_t
     std::copy_n(dense.begin(), rank, strides);
 }
 
+Tensor slice(const Tensor& tensor, int axis, int64_t first, int64_t count) {
+    Tensor part = tensor;
+    part.data += first * tensor.stride[axis];
+    part.shape[axis] = count;
+    if (count <= 1) part.stride[axis] = 0;
+    return part;
+}
+
+Tensor packed_like(const Tensor& tensor) {
+    Tensor packed{.format = tensor.format, .rank = tensor.rank, .shape = tensor.shape};
+    if (tensor.empty()) return packed;
+    int64_t bytes = info(tensor.format).block_bytes;
+    for (int axis = kMaxRank - 1; axis >= 0; --axis) {
+        if (axis < kMaxRank - 1 && tensor.stride[axis] == 0) packed.shape[axis] = 1;
+        if (steps_along(packed, axis) > 1) packed.stride[axis] = bytes;
+        bytes = axis_bytes("tensor", steps_along(packed, axis), bytes);
+    }
+    return packed;
+}
+
+std::byte* lowest_byte(const Tensor& tensor) {
+    return tensor.empty() ? tensor.data : std::bit_cast<std::byte*>(byte_span(tensor).first);
+}
+
+int64_t spanned_bytes(const Tensor& tensor) {
+    return tensor.empty() ? 0 : static_cast<int64_t>(byte_span(tensor).size);
+}
+
+void copy_tensor(const Tensor& from, const Tensor& to) {
+    if (to.empty()) return;
+    // Inner axes that have no gaps on either side join into one run of bytes.
+    Shape steps{to.shape[0], to.shape[1], to.shape[2], steps_along(to, 3)};
+    int64_t run = info(to.format).block_bytes;
+    for (int axis = kMaxRank - 1; axis >= 0; --axis) {
+        if (steps[axis] > 1 && (from.stride[axis] != run || to.stride[axis] != run)) break;
+        run *= std::exchange(steps[axis], 1);
+    }
+    for (int64_t i = 0; i < steps[0]; ++i) {
+        for (int64_t j = 0; j < steps[1]; ++j) {
+            for (int64_t k = 0; k < steps[2]; ++k) {
+                for (int64_t l = 0; l < steps[3]; ++l)
+                    std::memcpy(to.row(i, j, k) + l * to.stride[3], from.row(i, j, k) + l * from.stride[3],
+                                run);
+            }
+        }
+    }
+}
+
 bool may_overlap(const Tensor& a, const Tensor& b) {
-    if (a.empty() || b.empty()) return false;
+    if (a.empty() || b.empty() || a.buffer != b.buffer) return false;
     const ByteSpan all_a = byte_span(a);
     const ByteSpan all_b = byte_span(b);
     if (all_a.first >= all_b.first + all_b.size || all_b.first >= all_a.first + all_a.size) return false;

@@ -12,6 +12,8 @@ namespace tilewise {
 constexpr int kMaxRank = 4;
 constexpr int64_t kMaxLength = INT32_MAX;
 
+class DeviceBuffer;
+
 using Shape = std::array<int64_t, kMaxRank>;
 
 // A view of the caller's memory. A rank below four has leading axes of length 1. An axis of length 1 has
@@ -22,6 +24,9 @@ struct Tensor {
     int rank = kMaxRank;
     Shape shape{1, 1, 1, 1};
     Shape stride{};  // bytes; the last one is between blocks
+
+    // If set, `data` is an address on that buffer's device, which the host cannot read.
+    const DeviceBuffer* buffer = nullptr;
 
     std::byte* row(int64_t i, int64_t j, int64_t k) const {
         return data + (i * stride[0] + j * stride[1] + k * stride[2]);
@@ -55,6 +60,19 @@ Tensor make_tensor(std::string_view name, void* data, Format format, int rank, c
 
 // Writes the `rank` strides of a row-major tensor without gaps.
 void dense_strides(std::string_view name, Format format, int rank, const int64_t* shape, int64_t* strides);
+
+// The places [first, first + count) of one of the first three axes, or of the last if it is not in blocks.
+Tensor slice(const Tensor& tensor, int axis, int64_t first, int64_t count);
+
+// Row-major and without data. An outer axis that is broadcast shrinks to one place.
+Tensor packed_like(const Tensor& tensor);
+
+// From the tensor's lowest byte to its highest.
+std::byte* lowest_byte(const Tensor& tensor);
+int64_t spanned_bytes(const Tensor& tensor);
+
+// Between host tensors of one format. It is `to` that gives the shape.
+void copy_tensor(const Tensor& from, const Tensor& to);
 
 // Both are false only if no two values can share a byte.
 bool may_overlap(const Tensor& a, const Tensor& b);

@@ -16,6 +16,16 @@ public:
     explicit Threads(int count) { set_count(count); }
     Threads() : Threads(0) {}
 
+    // Plans as for this many, but runs every task on the calling thread, the last first.
+    static Threads serial(int count) {
+        Threads threads(count);
+        threads.runner_ = run_backwards;
+        return threads;
+    }
+    static void run_backwards(void* /*pool*/, int32_t count, Task task, void* data) {
+        while (count > 0) task(data, --count);
+    }
+
     int count() const { return count_; }
     void set_count(int count);
     void set_runner(Runner runner, void* pool) {

@@ -86,7 +86,7 @@ void add_bands(const Attention& op, const MaskMap& map, const DeviceTraits& devi
     const auto earlier = [&](int32_t a, int32_t b) {
         return std::pair(keys_of(a).range.first, a) < std::pair(keys_of(b).range.first, b);
     };
-    const bool masked = map.rows() > 0;
+    const bool masked = map.has_marks();
     if (masked && !std::is_sorted(order.begin(), order.end(), earlier)) {
         std::sort(order.begin(), order.end(), earlier);
     }

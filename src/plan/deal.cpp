@@ -29,7 +29,7 @@ public:
             total / static_cast<double>(std::max<int64_t>(device.least_worker_cost, 1));
         workers_ = static_cast<int>(std::clamp<double>(worth_waking, 1, device.workers));
         share_ = total / workers_;
-        if (splits == Splits::free && workers_ > 1) {
+        if (splits == Splits::free && workers_ > 1 && device.steals_work) {
             least_piece_ = std::max(share_ * kLeastPieceOfShare,
                                     static_cast<double>(device.least_worker_cost) * kLeastPieceWakeups);
         }

@@ -18,8 +18,9 @@ KeyRange cut_short(KeyRange extent, const uint64_t* visible, int64_t end) {
 
 }  // namespace
 
-void MaskMap::reset(const Attention& op) {
+void MaskMap::reset_without_marks(const Attention& op) {
     shape_ = {};
+    visible_ = nullptr;
     keys_ = op.mask ? op.most_keys() : 0;
     blocks_ = ceil_div(keys_, kBlockKeys);
     if (!op.mask || op.out.empty() || keys_ == 0) return;
@@ -27,6 +28,11 @@ void MaskMap::reset(const Attention& op) {
     mask_ = *op.mask;
     mask_.shape[2] = std::min(mask_.shape[2], op.most_queries());
     for (int axis = 0; axis < 3; ++axis) shape_[axis] = mask_.stride[axis] == 0 ? 1 : mask_.shape[axis];
+}
+
+void MaskMap::reset(const Attention& op) {
+    reset_without_marks(op);
+    if (rows() == 0) return;
     int64_t words = 0;
     if (__builtin_mul_overflow(rows(), blocks_, &words)) throw std::bad_alloc();
     carve(memory_, [&](Arena& arena) {
@@ -50,7 +56,7 @@ MaskMap::Row MaskMap::row(int64_t index) const {
 
 TokenKeys MaskMap::token_keys(const Attention& op, RowIndex row) const {
     const KeyRange allowed = op.keys_allowed_by_rules(row.batch, row.token);
-    if (rows() == 0) return {allowed};
+    if (!has_marks()) return {allowed};
     const auto along = [&](int axis, int64_t index) { return shape_[axis] == 1 ? 0 : index; };
     const int64_t index =
         (along(0, row.batch) * shape_[1] + along(1, row.head)) * shape_[2] + along(2, row.token);

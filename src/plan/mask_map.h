@@ -42,10 +42,14 @@ public:
     // Makes room for the op's mask, if it has one. The marks of an earlier op are gone.
     void reset(const Attention& op);
 
+    // For a back end that marks on its device. The planner then learns only which heads share a mask.
+    void reset_without_marks(const Attention& op);
+
     // Stands in for the marking pass: any key may be visible, and the mask must be read to tell.
     void mark_everything_mixed();
 
     int64_t rows() const { return shape_[0] * shape_[1] * shape_[2]; }
+    bool has_marks() const { return visible_ != nullptr; }
     int64_t keys() const { return keys_; }
     int64_t blocks() const { return blocks_; }
     bool differs_by_head() const { return shape_[1] > 1; }

@@ -20,6 +20,7 @@ struct DeviceTraits {
     int64_t fast_memory_bytes = 0;  // for each worker
     int key_read_cost = 0;          // fetching a key takes as long as using it for this many rows
     int64_t least_worker_cost = 0;  // the multiply-adds that make waking a worker worth while
+    bool steals_work = true;        // a worker that is done takes spans of another's share
 };
 
 // Each can be turned off to measure what it gains. None changes a result beyond rounding.
@@ -27,6 +28,7 @@ struct Techniques {
     bool marking = true;
     bool low_tile = true;
     bool splits = true;
+    bool matrices = true;  // a GPU's matrix instructions
 
     bool operator==(const Techniques&) const = default;
 };

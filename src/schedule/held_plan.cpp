@@ -12,13 +12,13 @@ auto type_and_heads(const Tensor& cache) { return std::tuple(cache.format, cache
 
 bool same_mask(const std::optional<Tensor>& a, const std::optional<Tensor>& b) {
     if (!a || !b) return !a && !b;
-    return std::tie(a->data, a->format, a->shape, a->stride) ==
-           std::tie(b->data, b->format, b->shape, b->stride);
+    return std::tie(a->data, a->buffer, a->format, a->shape, a->stride) ==
+           std::tie(b->data, b->buffer, b->format, b->shape, b->stride);
 }
 
 }  // namespace
 
-HeldPlan::HeldPlan(const Attention& op, int64_t most_keys, Device device, const Backend& backend,
+HeldPlan::HeldPlan(const Attention& op, int64_t most_keys, Device device, Backend& backend,
                    const RunOptions& options)
     : planned_(op), device_(device) {
     if (most_keys < 0 || most_keys > kMaxLength)

@@ -9,7 +9,7 @@ namespace tilewise {
 class HeldPlan {
 public:
     // `most_keys` is zero for a plan of the op's own lengths.
-    HeldPlan(const Attention& op, int64_t most_keys, Device device, const Backend& backend,
+    HeldPlan(const Attention& op, int64_t most_keys, Device device, Backend& backend,
              const RunOptions& options);
 
     Device device() const { return device_; }

@@ -1,33 +1,28 @@
 #include "schedule/scheduler.h"
 
-#include "backends/cpu/cpu_backend.h"
 #include "core/error.h"
+#include "schedule/self_test.h"
 #include "schedule/stats.h"
 
 namespace tilewise {
 namespace {
 
 std::string describe(const Attention& op, Device device, const Report& report) {
-    return text("attention on ", kDeviceNames[static_cast<size_t>(device)], ": q ", shape_text(op.q), ", k ",
-                info(op.k.format).name, " ", shape_text(op.k), ", v ", info(op.v.format).name, " ",
-                shape_text(op.v), "; ", report.low_tiles, " low and ", report.tall_tiles, " tall tiles, ",
-                report.split_tiles, " split; blocks ", report.blocks.hidden, " hidden, ", report.blocks.clear,
-                " clear, ", report.blocks.mixed, " mixed; ", report.rows_redone, " rows redone");
+    return text("attention on ", name_of(device), ": q ", shape_text(op.q), ", k ", info(op.k.format).name,
+                " ", shape_text(op.k), ", v ", info(op.v.format).name, " ", shape_text(op.v), "; ",
+                report.low_tiles, " low and ", report.tall_tiles, " tall tiles, ", report.split_tiles,
+                " split; blocks ", report.blocks.hidden, " hidden, ", report.blocks.clear, " clear, ",
+                report.blocks.mixed, " mixed; ", report.rows_redone, " rows redone");
+}
+
+// A merge is the last step of an attention.
+Op kind_of(OpRef op) {
+    if (const auto* product = std::get_if<const Matmul*>(&op))
+        return (*product)->experts ? Op::expert_matmul : Op::matmul;
+    return std::holds_alternative<const Append*>(op) ? Op::append : Op::attention;
 }
 
 }  // namespace
-
-std::vector<Placement> available_backends() {
-    std::vector<Placement> backends;
-    backends.push_back({Device::cpu, std::make_unique<cpu::CpuBackend>()});
-    return backends;
-}
-
-bool may_run(const Settings& settings, Op op) {
-    const std::vector<Placement> backends = available_backends();
-    const auto allowed = [&](const Placement& placement) { return settings.allows(placement.device); };
-    return settings.allows(op) && std::any_of(backends.begin(), backends.end(), allowed);
-}
 
 Scheduler::Scheduler(Settings settings, std::vector<Placement> backends)
     : settings_(std::move(settings)), backends_(std::move(backends)) {
@@ -39,18 +34,33 @@ void Scheduler::set(Setting setting, std::string_view value) {
     if (setting == Setting::stats) write_stats_at_exit(settings_.stats_file());
 }
 
-const Placement& Scheduler::place(Op op, const Attention* attention) const {
-    const std::string_view name = kOpNames[static_cast<size_t>(op)];
-    if (!settings_.allows(op)) throw Unsupported(text("TILEWISE_OPS does not allow ", name));
+std::unique_ptr<DeviceBuffer> Scheduler::allocate(Device device, int64_t bytes) {
+    const auto placement = std::ranges::find(backends_, device, &Placement::device);
+    if (placement == backends_.end())
+        throw Unsupported(text("device: ", name_of(device), " is not in this build"));
+    if (const auto obstacle = obstacle_to(*placement, settings_))
+        throw Unsupported(text("device: ", name_of(device), ": ", *obstacle));
+    return placement->backend->allocate(bytes);
+}
+
+Scheduler::Choice Scheduler::place(OpRef op) {
+    const std::string_view name = kOpNames[static_cast<size_t>(kind_of(op))];
+    if (!settings_.allows(kind_of(op))) throw Unsupported(text("TILEWISE_OPS does not allow ", name));
     std::string reasons;
     for (const Placement& placement : backends_) {
         std::optional<std::string> reason;
-        if (!settings_.allows(placement.device)) {
-            reason = "not allowed by TILEWISE_DEVICES";
-        } else if (attention != nullptr) {
-            reason = placement.backend->why_not(*attention);
+        for_each_tensor(op, [&](std::string_view tensor_name, const Tensor& tensor, Access) {
+            if (!reason && tensor.buffer != nullptr && tensor.buffer->device() != placement.device)
+                reason = text(tensor_name, " is on ", name_of(tensor.buffer->device()));
+        });
+        if (!reason) reason = obstacle_to(placement, settings_);
+        if (!reason) reason = placement.backend->why_not(op);
+        if (!reason && !placement.needs_self_test) return {&placement, {}};
+        if (!reason) {
+            const Verdict& verdict = self_test(*placement.backend, op, settings_);
+            if (!verdict.refusal) return {&placement, verdict.techniques};
+            reason = verdict.refusal;
         }
-        if (!reason) return placement;
         reasons += text(reasons.empty() ? "" : "; ", placement.backend->name(), ": ", *reason);
     }
     throw Unsupported(text("no device can run this ", name, " (", reasons, ")"));
@@ -61,35 +71,25 @@ void Scheduler::record(Device device, const Attention& op, const Report& report)
     if (settings_.logs(LogLevel::debug)) print_message(describe(op, device, report));
 }
 
-void Scheduler::run(const Attention& op) {
-    const Placement& placement = place(op);
-    record(placement.device, op, placement.backend->run(op, options_));
+void Scheduler::run(OpRef op) {
+    const auto [placement, techniques] = place(op);
+    Backend& backend = *placement->backend;
+    if (const auto* attention = std::get_if<const Attention*>(&op))
+        return record(placement->device, **attention, backend.run(**attention, {threads_, techniques}));
+    if (const auto* merge = std::get_if<const Merge*>(&op)) return backend.merge(**merge, threads_);
+    if (const auto* append = std::get_if<const Append*>(&op)) backend.append(**append, threads_);
+    if (const auto* product = std::get_if<const Matmul*>(&op)) backend.multiply(**product, threads_);
+    count_op(placement->device, kind_of(op), {});
 }
 
-void Scheduler::run(const Append& op) {
-    const Placement& placement = place(Op::append, nullptr);
-    placement.backend->append(op, options_.threads);
-    count_op(placement.device, Op::append, {});
-}
-
-// The last step of an attention, so it is allowed with that and not counted again.
-void Scheduler::run(const Merge& op) { place(Op::attention, nullptr).backend->merge(op, options_.threads); }
-
-void Scheduler::run(const Matmul& op) {
-    const Op kind = op.experts ? Op::expert_matmul : Op::matmul;
-    const Placement& placement = place(kind, nullptr);
-    placement.backend->multiply(op, options_.threads);
-    count_op(placement.device, kind, {});
-}
-
-HeldPlan Scheduler::plan_ahead(const Attention& op, int64_t most_keys) const {
-    const Placement& placement = place(op);
-    return {op, most_keys, placement.device, *placement.backend, options_};
+HeldPlan Scheduler::plan_ahead(const Attention& op, int64_t most_keys) {
+    const auto [placement, techniques] = place(&op);
+    return {op, most_keys, placement->device, *placement->backend, {threads_, techniques}};
 }
 
 void Scheduler::run(HeldPlan& plan, const Attention& op, std::byte* workspace, size_t workspace_size) {
-    if (place(op).device != plan.device()) reject("plan: it was made for another device");
-    record(plan.device(), op, plan.run(op, options_.threads, workspace, workspace_size));
+    if (place(&op).placement->device != plan.device()) reject("plan: it was made for another device");
+    record(plan.device(), op, plan.run(op, threads_, workspace, workspace_size));
 }
 
 }  // namespace tilewise

@@ -88,7 +88,10 @@ Settings Settings::from_environment() {
 void Settings::set(Setting setting, std::string_view value) {
     const std::string_view variable = kSettingVariables[static_cast<size_t>(setting)];
     switch (setting) {
-        case Setting::devices: devices_ = parse_list(variable, value, kDeviceNames); break;
+        case Setting::devices:
+            devices_ = parse_list(variable, value, kDeviceNames);
+            names_devices_ = !trimmed(value).empty();
+            break;
         case Setting::ops: ops_ = parse_list(variable, value, kOpNames); break;
         case Setting::log:
             log_level_ = trimmed(value).empty()

@@ -6,15 +6,15 @@
 #include <string>
 #include <string_view>
 
+#include "core/device.h"
+
 namespace tilewise {
 
-enum class Device { cpu, vulkan, cuda };
 enum class Op { attention, append, matmul, expert_matmul };
 enum class LogLevel { off, error, warning, info, debug };
 enum class Setting { devices, ops, log, stats };
 
 // In the order of the enums.
-inline constexpr std::array<std::string_view, 3> kDeviceNames{"cpu", "vulkan", "cuda"};
 inline constexpr std::array<std::string_view, 4> kOpNames{"attention", "append", "matmul", "expert_matmul"};
 inline constexpr std::array<std::string_view, 5> kLogLevelNames{"off", "error", "warning", "info", "debug"};
 inline constexpr std::array<const char*, 4> kSettingVariables{"TILEWISE_DEVICES", "TILEWISE_OPS",
@@ -27,6 +27,7 @@ public:
     void set(Setting setting, std::string_view value);
 
     bool allows(Device device) const { return devices_[static_cast<size_t>(device)]; }
+    bool names(Device device) const { return names_devices_ && allows(device); }
     bool allows(Op op) const { return ops_[static_cast<size_t>(op)]; }
     bool allows_no_device() const { return devices_.none(); }
 
@@ -38,6 +39,7 @@ public:
 
 private:
     std::bitset<kDeviceNames.size()> devices_{~0ULL};
+    bool names_devices_ = false;
     std::bitset<kOpNames.size()> ops_{~0ULL};
     LogLevel log_level_ = LogLevel::warning;
     std::string stats_file_;

@@ -185,7 +185,7 @@ TEST(CApi, RunsOnTheCallersPool) {
     int most_tasks = 0;
     const auto pool = [](void* most, int32_t count, Threads::Task task, void* data) {
         *static_cast<int*>(most) = std::max(*static_cast<int*>(most), count);
-        run_backwards(nullptr, count, task, data);
+        Threads::run_backwards(nullptr, count, task, data);
     };
     ASSERT_EQ(tilewise_context_set_parallel_for(context.handle(), pool, &most_tasks), TILEWISE_OK);
     context.attention(call.desc);

@@ -88,7 +88,7 @@ TEST(Codec, ReadsGgmlBlocks) {
 TEST(Codec, QuantizesToWithinAStep) {
     for (const Format format : kCacheFormats) {
         if (!info(format).quantized()) continue;
-        bench::TensorStore store;
+        TensorStore store;
         const Tensor exact = store.make(Format::f32, {1024}, noise(1));
         const Tensor coded = store.make(format, {1024}, noise(1));
         std::vector<float> values(1024);

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import socket
 import subprocess
@@ -12,10 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from small_model import LAYERS, QUESTION, perplexity
 
-LAYERS = 30
 CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Germany": "Berlin"}
-QUESTION = ["-p", "What is the capital of France?", "-n", 12, "-c", 512, "--temp", 0, "--single-turn"]
 
 
 @pytest.fixture
@@ -65,9 +63,6 @@ def test_a_program_that_leaves_flash_attention_on_auto_is_told(tilewise, program
 def test_perplexity_is_stocks(tilewise, execute, programs, model, stats):
     text = Path("/usr/share/common-licenses/GPL-3")
     command = [programs / "llama-perplexity", *model, "-f", text, "-c", 1024, "--chunks", 2]
-
-    def perplexity(done):
-        return float(re.search(r"Final estimate: PPL = ([\d.]+)", done.stdout + done.stderr)[1])
 
     assert perplexity(tilewise("run", *command)) == pytest.approx(
         perplexity(execute(*command, "-fa", "off")), rel=1e-3

@@ -9,9 +9,8 @@ import gguf
 import numpy as np
 import pytest
 from shape_models import write_model
+from small_model import LAYERS, QUESTION, perplexity
 
-LAYERS = 30
-QUESTION = ["-p", "What is the capital of France?", "-n", 12, "-c", 512, "--temp", 0, "--single-turn"]
 # This build has BLAS, which takes batches of 32 tokens and more.
 SMALL_BATCHES = ["-ub", 16, "--no-warmup"]
 BENCH = ["-p", 16, "-n", 2, "-r", 1, "--no-warmup"]
@@ -90,9 +89,6 @@ def test_a_lora_adapter_has_stocks_effect(tilewise, execute, programs, quantized
     text = ["-f", "/usr/share/common-licenses/GPL-3", "-c", 128, "--chunks", 1]
     command = [programs / "llama-perplexity", *quantized("Q4_0"), *text, *SMALL_BATCHES]
     adapted = [*command, "--lora", tmp_path / "lora.gguf"]
-
-    def perplexity(done):
-        return float(re.search(r"Final estimate: PPL = ([\d.]+)", done.stdout + done.stderr)[1])
 
     expected = perplexity(execute(*adapted))
     assert expected > 1.3 * perplexity(tilewise("run", *command))

@@ -11,12 +11,13 @@ namespace {
 class Picky final : public Backend {
 public:
     std::string_view name() const override { return "picky"; }
-    std::optional<std::string> why_not(const Attention& op) const override {
-        return op.key_size() == 64 ? std::nullopt : std::optional<std::string>("only a head size of 64");
+    std::optional<std::string> why_not(OpRef op) override {
+        return std::get<const Attention*>(op)->key_size() == 64
+                   ? std::nullopt
+                   : std::optional<std::string>("only a head size of 64");
     }
     Report run(const Attention& /*op*/, const RunOptions& /*options*/) override { return {}; }
-    std::unique_ptr<BackendPlan> plan_ahead(const Attention& /*op*/,
-                                            const RunOptions& /*options*/) const override {
+    std::unique_ptr<BackendPlan> plan_ahead(const Attention& /*op*/, const RunOptions& /*options*/) override {
         return nullptr;
     }
     void multiply(const Matmul& /*op*/, const Threads& /*threads*/) override {}
@@ -30,16 +31,18 @@ Scheduler picky_then_cpu() {
 
 TEST(Scheduler, GoesOnToTheNextBackEnd) {
     Scheduler scheduler = picky_then_cpu();
-    EXPECT_EQ(scheduler.place(Problem({}).op).backend->name(), "picky");
+    const Problem usual({});
+    EXPECT_EQ(scheduler.place(&usual.op).placement->backend->name(), "picky");
     const Problem problem({.keys = 9, .key_size = 80});
-    scheduler.run(problem.op);
+    scheduler.run(&problem.op);
     EXPECT_TRUE(matches_reference(problem.op));
 }
 
 TEST(Scheduler, GivesEveryDevicesReason) {
     Scheduler scheduler = picky_then_cpu();
     scheduler.set(Setting::devices, "cuda");
-    EXPECT_THAT([&] { scheduler.run(Problem({.key_size = 80}).op); },
+    const Problem problem({.key_size = 80});
+    EXPECT_THAT([&] { scheduler.run(&problem.op); },
                 testing::ThrowsMessage<Unsupported>(testing::HasSubstr(
                     "picky: only a head size of 64; cpu: not allowed by TILEWISE_DEVICES")));
 }

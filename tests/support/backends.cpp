@@ -19,6 +19,13 @@ std::vector<BackendUnderTest> fast_backends() {
         if (set.supported) add(set.kernels);
     }
     add(&cpu::kWideKernels);
+    std::ranges::copy(gpu_backends(), std::back_inserter(backends));
+    return backends;
+}
+
+std::vector<BackendUnderTest> one_cpu_and_the_gpus() {
+    std::vector<BackendUnderTest> backends = gpu_backends();
+    backends.push_back(fast_backends().front());
     return backends;
 }
 
@@ -28,20 +35,14 @@ std::vector<BackendUnderTest> all_backends() {
     return backends;
 }
 
-void run_backwards(void* /*pool*/, int32_t count, Threads::Task task, void* data) {
-    while (count > 0) task(data, --count);
-}
-
 RunOptions options_for(int threads, Techniques techniques) {
-    RunOptions options{Threads(threads), techniques};
-    if (threads > 4) options.threads.set_runner(run_backwards, nullptr);
-    return options;
+    return {threads > 4 ? Threads::serial(threads) : Threads(threads), techniques};
 }
 
 Report BackendTest::run(const Attention& op, int threads, Techniques techniques) {
     check_description(op);
     check_memory(op);
-    EXPECT_EQ(backend_->why_not(op), std::nullopt);
+    EXPECT_EQ(backend_->why_not(&op), std::nullopt);
     return backend_->run(op, options_for(threads, techniques));
 }
 

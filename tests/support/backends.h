@@ -15,13 +15,24 @@ struct BackendUnderTest {
     std::string name;
     std::function<std::unique_ptr<Backend>()> make;
 
+    // A GPU's tensors are either staged from the host by the back end, or mirrored whole by the test.
+    enum class Memory { host, staged, mirrored } memory = Memory::host;
+
     friend std::ostream& operator<<(std::ostream& out, const BackendUnderTest& backend) {
         return out << backend.name;
     }
 };
 
-// Every back end that this machine can run, but for the reference.
+// Vulkan, if TILEWISE_TEST_VULKAN is set. Its tests then fail without a device.
+std::vector<BackendUnderTest> gpu_backends();
+
+// Those, and every instruction set that this machine has.
 std::vector<BackendUnderTest> fast_backends();
+
+// For code that all instruction sets share.
+std::vector<BackendUnderTest> one_cpu_and_the_gpus();
+
+// With the reference.
 std::vector<BackendUnderTest> all_backends();
 
 class BackendTest : public testing::TestWithParam<BackendUnderTest> {
@@ -29,16 +40,17 @@ protected:
     // Checks the op first, as the C API does.
     Report run(const Attention& op, int threads = 2, Techniques techniques = {});
 
+    bool is_on_gpu() const { return GetParam().memory != BackendUnderTest::Memory::host; }
+    bool is_mirrored() const { return GetParam().memory == BackendUnderTest::Memory::mirrored; }
+
     std::unique_ptr<Backend> backend_ = GetParam().make();
 };
 
-#define TILEWISE_TEST_ON(backends, Suite) \
+#define TILEWISE_TEST_ON(backends, Suite)                 \
+    GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite); \
     INSTANTIATE_TEST_SUITE_P(On, Suite, testing::ValuesIn(backends), testing::PrintToStringParamName())
 
 // More than four threads take turns on this one.
 RunOptions options_for(int threads, Techniques techniques = {});
-
-// A pool that runs its tasks one by one, last first: any number of workers, without waking a thread.
-void run_backwards(void* pool, int32_t count, Threads::Task task, void* data);
 
 }  // namespace tilewise::test

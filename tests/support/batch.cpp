@@ -19,7 +19,7 @@ std::vector<int64_t> lengths_of(const std::vector<Problem>& sequences, Tensor At
 
 // `of` gives a sequence's dense tensor from its op.
 template <class Of>
-Tensor place(const std::vector<Problem>& sequences, const Places& places, bench::TensorStore& store, Of of) {
+Tensor place(const std::vector<Problem>& sequences, const Places& places, TensorStore& store, Of of) {
     const Tensor& first = std::invoke(of, sequences[0].op);
     const Tensor placed = store.make(
         first.format, {places.rows, places.columns, first.shape[2], first.shape[3]}, constant(NAN));
@@ -33,7 +33,7 @@ Tensor place(const std::vector<Problem>& sequences, const Places& places, bench:
     return placed;
 }
 
-Tensor stack_per_head(const std::vector<Problem>& sequences, bench::TensorStore& store, Optional field) {
+Tensor stack_per_head(const std::vector<Problem>& sequences, TensorStore& store, Optional field) {
     const Tensor& first = *(sequences[0].op.*field);
     return store.make(first.format, {std::ssize(sequences), first.shape[3]},
                       [&](int64_t, int64_t, int64_t batch, int64_t head) {
@@ -41,7 +41,7 @@ Tensor stack_per_head(const std::vector<Problem>& sequences, bench::TensorStore&
                       });
 }
 
-Tensor stack_masks(const std::vector<Problem>& sequences, bench::TensorStore& store) {
+Tensor stack_masks(const std::vector<Problem>& sequences, TensorStore& store) {
     const Tensor& first = *sequences[0].op.mask;
     const int64_t queries = std::ranges::max(lengths_of(sequences, &Attention::q));
     const int64_t keys = std::ranges::max(lengths_of(sequences, &Attention::k));

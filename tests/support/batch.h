@@ -22,7 +22,7 @@ public:
     std::vector<uint32_t> bits() const;
 
     std::vector<Problem> sequences;
-    bench::TensorStore store;
+    TensorStore store;
     Attention op;
 
 private:

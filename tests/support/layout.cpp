@@ -24,12 +24,12 @@ std::vector<Slot> slots_from(Slot first, int64_t count) {
 
 }  // namespace
 
-Tensor make_indices(bench::TensorStore& store, const std::vector<int64_t>& values, Format format) {
+Tensor make_indices(TensorStore& store, const std::vector<int64_t>& values, Format format) {
     return store.make(format, {std::ssize(values)},
                       [&](int64_t, int64_t, int64_t, int64_t i) { return static_cast<float>(values[i]); });
 }
 
-Places::Places(const std::vector<int64_t>& lengths, const Layout& layout, bench::TensorStore& store) {
+Places::Places(const std::vector<int64_t>& lengths, const Layout& layout, TensorStore& store) {
     if (layout.packing == Packing::packed || layout.packing == Packing::packed_with_gaps) {
         pack(lengths, layout, store);
     } else {
@@ -38,7 +38,7 @@ Places::Places(const std::vector<int64_t>& lengths, const Layout& layout, bench:
     if (layout.packing == Packing::paged) cut_into_pages(layout, store);
 }
 
-void Places::pack(const std::vector<int64_t>& lengths, const Layout& layout, bench::TensorStore& store) {
+void Places::pack(const std::vector<int64_t>& lengths, const Layout& layout, TensorStore& store) {
     const bool gaps = layout.packing == Packing::packed_with_gaps;
     std::vector<int64_t> offsets{kSpare};
     for (const int64_t length : lengths) {
@@ -50,7 +50,7 @@ void Places::pack(const std::vector<int64_t>& lengths, const Layout& layout, ben
     if (gaps) sequences.lengths = make_indices(store, lengths, layout.indices);
 }
 
-void Places::pad(const std::vector<int64_t>& lengths, const Layout& layout, bench::TensorStore& store) {
+void Places::pad(const std::vector<int64_t>& lengths, const Layout& layout, TensorStore& store) {
     rows = std::ssize(lengths) + (layout.shuffled_rows ? kSpare : 0);
     std::vector<int64_t> row_of = numbers_below(rows, layout.shuffled_rows);
     row_of.resize(lengths.size());
@@ -68,7 +68,7 @@ void Places::pad(const std::vector<int64_t>& lengths, const Layout& layout, benc
 }
 
 // The padded rows become the rows of the page table.
-void Places::cut_into_pages(const Layout& layout, bench::TensorStore& store) {
+void Places::cut_into_pages(const Layout& layout, TensorStore& store) {
     const int64_t size = layout.page_size;
     std::map<std::pair<int64_t, int64_t>, int64_t> page_of;
     for (const std::vector<Slot>& sequence : slots) {

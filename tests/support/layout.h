@@ -1,8 +1,8 @@
 // Chooses where a batch's tokens lie, without the library's own addressing.
 #pragma once
 
-#include "bench/owned_tensor.h"
 #include "core/sequences.h"
+#include "samples/owned_tensor.h"
 
 namespace tilewise::test {
 
@@ -18,13 +18,12 @@ struct Layout {
     Format indices = Format::i32;
 };
 
-Tensor make_indices(bench::TensorStore& store, const std::vector<int64_t>& values,
-                    Format format = Format::i32);
+Tensor make_indices(TensorStore& store, const std::vector<int64_t>& values, Format format = Format::i32);
 
 // Always leaves some slots unused. Pages are shuffled, and unused entries of the table are out of range.
 class Places {
 public:
-    Places(const std::vector<int64_t>& lengths, const Layout& layout, bench::TensorStore& store);
+    Places(const std::vector<int64_t>& lengths, const Layout& layout, TensorStore& store);
 
     Sequences sequences;
     int64_t rows = 1;
@@ -32,9 +31,9 @@ public:
     std::vector<std::vector<Slot>> slots;  // of each sequence's tokens
 
 private:
-    void pack(const std::vector<int64_t>& lengths, const Layout& layout, bench::TensorStore& store);
-    void pad(const std::vector<int64_t>& lengths, const Layout& layout, bench::TensorStore& store);
-    void cut_into_pages(const Layout& layout, bench::TensorStore& store);
+    void pack(const std::vector<int64_t>& lengths, const Layout& layout, TensorStore& store);
+    void pad(const std::vector<int64_t>& lengths, const Layout& layout, TensorStore& store);
+    void cut_into_pages(const Layout& layout, TensorStore& store);
 };
 
 }  // namespace tilewise::test

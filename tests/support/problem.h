@@ -3,14 +3,10 @@
 
 #include <gtest/gtest.h>
 
-#include "bench/owned_tensor.h"
 #include "core/attention.h"
+#include "samples/owned_tensor.h"
 
 namespace tilewise::test {
-
-using bench::fill;
-using bench::Filler;
-using bench::noise;
 
 struct Sizes {
     int64_t queries = 1;
@@ -53,7 +49,7 @@ struct Problem {
     // The bits of a token's output and log-sum-exp, or of all tokens'.
     std::vector<uint32_t> bits(std::optional<int64_t> only_token = std::nullopt) const;
 
-    bench::TensorStore store;
+    TensorStore store;
     Attention op;
 };
 

@@ -34,7 +34,7 @@ void give_each(std::vector<Problem>& sequences, std::optional<Tensor> Attention:
 void add_per_head(std::vector<Problem>& sequences, std::optional<Tensor> Attention::*field, int64_t heads,
                   float least, float most) {
     const Format format = pick_float();
-    give_each(sequences, field, [&](bench::TensorStore& store, const Attention&) {
+    give_each(sequences, field, [&](TensorStore& store, const Attention&) {
         const Filler spread = noise(pick(1, 1000), (most - least) / std::sqrt(12.0F));
         return store.make(format, {heads}, [&](auto... at) { return (least + most) / 2 + spread(at...); });
     });
@@ -43,7 +43,7 @@ void add_per_head(std::vector<Problem>& sequences, std::optional<Tensor> Attenti
 void add_masks(std::vector<Problem>& sequences, int64_t heads) {
     const Format format = one_in(4) ? Format::boolean : pick_float();
     const int64_t masks = one_in(5) ? heads : 1;
-    give_each(sequences, &Attention::mask, [&](bench::TensorStore& store, const Attention& op) {
+    give_each(sequences, &Attention::mask, [&](TensorStore& store, const Attention& op) {
         const int64_t queries = op.queries(0);
         return store.make(format, {masks, queries, op.keys(0)}, pick_pattern(queries, op.keys(0)));
     });
@@ -58,12 +58,12 @@ void add_terms(std::vector<Problem>& sequences, const Sizes& model) {
     }
     if (one_in(3)) {
         const Format format = pick_float();
-        give_each(sequences, &Attention::qv, [&](bench::TensorStore& store, const Attention& op) {
+        give_each(sequences, &Attention::qv, [&](TensorStore& store, const Attention& op) {
             return store.make(format, {1, op.queries(0), op.heads(), op.value_size()}, noise(pick(1, 1000)));
         });
     }
     if (one_in(4)) {
-        give_each(sequences, &Attention::first_positions, [](bench::TensorStore& store, const Attention& op) {
+        give_each(sequences, &Attention::first_positions, [](TensorStore& store, const Attention& op) {
             return make_indices(store, {pick(-20, op.keys(0) + 20)});
         });
     }

@@ -34,7 +34,7 @@ Sizes pick_sizes() {
 
 // The same values with the axes in another order in memory, some reversed, unaligned, and with NaN in the
 // gaps.
-Tensor scatter(const Tensor& dense, bench::TensorStore& store) {
+Tensor scatter(const Tensor& dense, TensorStore& store) {
     if (dense.empty()) return dense;
     const FormatInfo& format = info(dense.format);
     std::array<int, kMaxRank> order{3, 2, 1, 0};

@@ -7,7 +7,7 @@ Report CpuBackend::run(const Attention& op, const RunOptions& options) {
     return plan_.run(op, options.threads, workspace_.reserve(plan_.workspace_bytes()));
 }
 
-std::unique_ptr<BackendPlan> CpuBackend::plan_ahead(const Attention& op, const RunOptions& options) const {
+std::unique_ptr<BackendPlan> CpuBackend::plan_ahead(const Attention& op, const RunOptions& options) {
     auto plan = std::make_unique<CpuPlan>(kernels_);
     plan->make(op, options);
     return plan;

@@ -12,7 +12,7 @@ public:
 
     std::string_view name() const override { return "cpu"; }
     Report run(const Attention& op, const RunOptions& options) override;
-    std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) const override;
+    std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) override;
     void multiply(const Matmul& op, const Threads& threads) override {
         products_.run(op, threads, workspace_);
     }

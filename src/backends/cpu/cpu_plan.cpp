@@ -137,11 +137,9 @@ Report CpuPlan::run(const Attention& op, const Threads& threads, std::byte* work
     threads.parallel_for(plan_.workers(), [&](int worker) { redone += run_spans(op, worker); });
     redone += merge_splits(op, threads);
 
-    Report report{.blocks = plan_.blocks, .rows_redone = redone};
-    for (const Tile& tile : plan_.tiles) {
-        ++(tile.kind == TileKind::low ? report.low_tiles : report.tall_tiles);
-        report.split_tiles += tile.spans > 1 ? 1 : 0;
-    }
+    Report report = Report::of_tiles(plan_);
+    report.blocks = plan_.blocks;
+    report.rows_redone = redone;
     return report;
 }
 

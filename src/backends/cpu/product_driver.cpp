@@ -17,14 +17,11 @@ constexpr double kLeastProductsPerRun = 2'000'000;
 
 }  // namespace
 
-void ProductDriver::group_tokens(const Matmul& op, const std::byte* prepared) {
-    rows_by_matrix_.resize(op.rows());
-    for (int64_t row = 0; row < op.rows(); ++row) rows_by_matrix_[row] = {op.matrix_of(row), row};
-    if (op.experts) std::sort(rows_by_matrix_.begin(), rows_by_matrix_.end());
-
+void ProductDriver::group_tokens(const Matmul& op, const std::byte* prepared, int64_t row_bytes) {
+    sort_rows_by_matrix(op, rows_by_matrix_);
     tokens_.clear();
     for (const auto& [matrix, row] : rows_by_matrix_)
-        tokens_.push_back({prepared + op.x_row_of(row) * prepared_row_bytes(op), op.out_data(row)});
+        tokens_.push_back({prepared + op.x_row_of(row) * row_bytes, op.out_data(row)});
 
     groups_.clear();
     for (int64_t first = 0, end = 0; first < op.rows();) {
@@ -47,7 +44,7 @@ void ProductDriver::run(const Matmul& op, const Threads& threads, ScratchBuffer&
         prepared = arena.take<std::byte>(prepared_bytes);
         scratch = arena.take<std::byte>(threads.count() * kProductScratchBytes);
     });
-    group_tokens(op, prepared);
+    group_tokens(op, prepared, row_bytes);
     threads.parallel_ranges(op.x_rows(), ceil_div(kLeastInputsPerThread, op.inputs() + 1),
                             [&](int64_t first, int64_t end) {
                                 for (int64_t row = first; row < end; ++row)

@@ -21,10 +21,10 @@ private:
         std::span<const TokenRow> tokens;
     };
 
-    void group_tokens(const Matmul& op, const std::byte* prepared);
+    void group_tokens(const Matmul& op, const std::byte* prepared, int64_t row_bytes);
 
     const ProductKernels& kernels_;
-    std::vector<std::pair<int64_t, int64_t>> rows_by_matrix_;
+    std::vector<RowOfMatrix> rows_by_matrix_;
     std::vector<TokenRow> tokens_;
     std::vector<Group> groups_;
 };

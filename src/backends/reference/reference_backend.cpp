@@ -28,7 +28,7 @@ Report ReferenceBackend::run(const Attention& op, const RunOptions& options) {
 }
 
 std::unique_ptr<BackendPlan> ReferenceBackend::plan_ahead(const Attention& /*op*/,
-                                                          const RunOptions& /*options*/) const {
+                                                          const RunOptions& /*options*/) {
     return std::make_unique<NoPlan>();
 }
 

@@ -44,7 +44,7 @@ protected:
         return all;
     }
 
-    bench::TensorStore store_;
+    TensorStore store_;
     Append op_;
 };
 
@@ -180,8 +180,7 @@ TEST_P(Appending, DividesByTheDescalesAndSaturatesF8) {
     EXPECT_THAT(values(*op_.v_cache), testing::Each(300));
 }
 
-// Every back end appends with core's code so far.
-TILEWISE_TEST_ON(std::vector{fast_backends().front()}, Appending);
+TILEWISE_TEST_ON(one_cpu_and_the_gpus(), Appending);
 
 }  // namespace
 }  // namespace tilewise::test

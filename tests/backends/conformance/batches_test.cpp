@@ -72,7 +72,8 @@ TEST_P(Batches, RedoAnOverflowingRowInItsOwnSlot) {
     fill(sequences[1].op.v, constant(3e38F));
     const Batch batch(std::move(sequences), {Packing::packed},
                       {.packing = Packing::paged, .page_size = 3, .left_padding = true});
-    EXPECT_EQ(run(batch.op).rows_redone, 3);
+    // A GPU scales its sums instead.
+    EXPECT_EQ(run(batch.op).rows_redone, is_on_gpu() ? 0 : 3);
     EXPECT_TRUE(batch.matches_reference());
 }
 

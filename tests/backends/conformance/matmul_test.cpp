@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "backends/reference/reference_backend.h"
-#include "bench/random_weights.h"
+#include "samples/random_weights.h"
 #include "support/backends.h"
 #include "support/pages.h"
 #include "support/problem.h"
@@ -51,14 +51,14 @@ class Products : public BackendTest {
 protected:
     Matmul dense(Format format, int64_t tokens, int64_t outputs, int64_t inputs,
                  const Filler& x = whole_numbers(1)) {
-        return {bench::random_weights(store_, format, {outputs, inputs}, 2),
+        return {random_weights(store_, format, {outputs, inputs}, 2),
                 store_.make(Format::f32, {tokens, inputs}, x),
                 store_.allocate(Format::f32, {tokens, outputs})};
     }
 
     std::vector<float> multiply(const Matmul& op, int threads = 2) {
         check(op);
-        bench::fill(op.out, constant(NAN));
+        fill(op.out, constant(NAN));
         backend_->multiply(op, options_for(threads).threads);
         return values_of(op);
     }
@@ -67,7 +67,7 @@ protected:
         return error_of(multiply(op, threads), exact(op), op.inputs());
     }
 
-    bench::TensorStore store_;
+    TensorStore store_;
 };
 
 TEST_P(Products, AnyShapeFormatAndChoiceOfExperts) {
@@ -81,7 +81,7 @@ TEST_P(Products, AnyShapeFormatAndChoiceOfExperts) {
         if (one_in(2)) {
             const int64_t experts = pick(1, 4);
             const int64_t choices = pick(0, 3);
-            op.weights = bench::random_weights(store_, format, {experts, outputs, inputs}, 3);
+            op.weights = random_weights(store_, format, {experts, outputs, inputs}, 3);
             op.x = store_.make(pick_float(), {tokens, pick_from({int64_t{1}, choices}), inputs},
                                whole_numbers(4));
             op.out = store_.allocate(Format::f32, {tokens, choices, outputs});
@@ -118,7 +118,7 @@ TEST_P(Products, ExtremeCodesDoNotOverflow) {
                 });
                 std::fill_n(op.weights.data, 3 * op.weights.row_bytes(), static_cast<std::byte>(byte));
                 for (int64_t at = 0; at < 3 * op.weights.row_bytes(); at += info(format).block_bytes)
-                    bench::set_scales(format, op.weights.data + at, [] { return 1.0F; });
+                    set_scales(format, op.weights.data + at, [] { return 1.0F; });
                 EXPECT_LT(error(op), 1e-5) << info(format).name << " of bytes " << byte;
             }
         }
@@ -167,13 +167,14 @@ TEST_P(Products, AnyStridesAndOutputType) {
             Matmul op = dense(format, 2 * tokens, 2 * 37, 2 * 512);
             op.out = store_.allocate(Format::f16, {2 * tokens, 2 * 37});
             for (Tensor* tensor : {&op.weights, &op.x, &op.out}) every_other_backwards(*tensor);
-            bench::fill(op.x, whole_numbers(7));
+            fill(op.x, whole_numbers(7));
             EXPECT_LT(error(op), 1e-3) << info(format).name;
         }
     }
 }
 
 TEST_P(Products, NothingIsReadButTheChosenExpert) {
+    if (is_mirrored()) GTEST_SKIP() << "the test itself would copy all experts";
     for (const Format format : kWeightFormats) {
         for (const int64_t tokens : {1, 20}) {
             const Matmul alone = dense(format, tokens, 13, is_float(format) ? 253 : 256);

@@ -6,7 +6,11 @@
 namespace tilewise::test {
 namespace {
 
-using MemoryAccess = BackendTest;
+class MemoryAccess : public BackendTest {
+    void SetUp() override {
+        if (is_mirrored()) GTEST_SKIP() << "the test itself would copy what is forbidden";
+    }
+};
 
 // Gives each key pages of its own, with its data at their very end, and forbids those of the unwanted keys.
 std::unique_ptr<Pages> spread_keys(Tensor& cache, int64_t pages_per_key,
@@ -75,7 +79,7 @@ TEST_P(MemoryAccess, OffsetsPassFourGigabytes) {
     }
 }
 
-// The pool forbids the mask's pages after its first job, which is the marking pass.
+// The pool forbids the mask's pages after its first job, which is the marking pass. A GPU marks as it plans.
 TEST_P(MemoryAccess, AMaskThatAddsNothingIsReadOnlyToMarkIt) {
     Problem problem({.queries = 64, .keys = 2048, .heads = 2, .key_size = 16});
     problem.set_mask([](int64_t token, int64_t key) { return key <= 1900 + token; });
@@ -92,14 +96,20 @@ TEST_P(MemoryAccess, AMaskThatAddsNothingIsReadOnlyToMarkIt) {
     RunOptions options{Threads(2), {}};
     options.threads.set_runner(
         [](void* pool, int32_t count, Threads::Task task, void* data) {
-            run_backwards(nullptr, count, task, data);
+            Threads::run_backwards(nullptr, count, task, data);
             auto* armed = static_cast<Trap*>(pool);
             armed->pages.forbid(0, armed->count);
             ++armed->jobs;
         },
         &trap);
-    EXPECT_GT(backend_->run(problem.op, options).blocks.clear, 0);
-    EXPECT_GE(trap.jobs, 2);
+    if (is_on_gpu()) {
+        const auto plan = backend_->plan_ahead(problem.op, options_for(2));
+        trap.pages.forbid(0, trap.count);
+        EXPECT_GT(plan->run(problem.op, Threads(2), nullptr).blocks.clear, 0);
+    } else {
+        EXPECT_GT(backend_->run(problem.op, options).blocks.clear, 0);
+        EXPECT_GE(trap.jobs, 2);
+    }
     trap.pages.allow(0, trap.count);
     EXPECT_TRUE(matches_reference(problem.op));
 }

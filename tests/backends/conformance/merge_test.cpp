@@ -20,7 +20,7 @@ protected:
     }
 
     Row merged(const std::vector<Row>& rows) {
-        bench::TensorStore store;
+        TensorStore store;
         const auto part = [&](Row row) {
             return Merge::Part{store.make(Format::f32, {1, 1, 1, 1}, constant(row.value)),
                                store.make(Format::f32, {1, 1, 1}, constant(row.lse))};
@@ -98,8 +98,7 @@ TEST_P(Merging, NeverDropsANan) {
     EXPECT_TRUE(std::isnan(merged({{1, 0}, {NAN, -500}}).value)) << "its weight rounds to zero";
 }
 
-// Every back end merges with core's code so far.
-TILEWISE_TEST_ON(std::vector{fast_backends().front()}, Merging);
+TILEWISE_TEST_ON(one_cpu_and_the_gpus(), Merging);
 
 }  // namespace
 }  // namespace tilewise::test

@@ -17,13 +17,14 @@ protected:
     }
 
     // In a workspace of just the size asked for, unaligned and full of NaN.
-    static Report replay(HeldPlan& plan, const Attention& op) {
+    Report replay(HeldPlan& plan, const Attention& op) const {
         check_description(op);
         std::vector<std::byte> memory(plan.workspace_bytes() + 1, std::byte{0xff});
         const Threads threads = options_for(8).threads;
         const int64_t before = allocations();
         const Report report = plan.run(op, threads, &memory[1], memory.size() - 1);
-        EXPECT_EQ(allocations(), before);
+        // A GPU's driver allocates as it likes.
+        EXPECT_TRUE(is_on_gpu() || allocations() == before);
         return report;
     }
 

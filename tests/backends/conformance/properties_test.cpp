@@ -45,9 +45,7 @@ TEST_P(Properties, GiveTheSameBitsOnAnyPoolOfTheSameSize) {
         const std::vector<uint32_t> first = problem.bits();
 
         problem.clear_outputs();
-        RunOptions options{Threads(threads), {}};
-        options.threads.set_runner(run_backwards, nullptr);
-        GetParam().make()->run(problem.op, options);
+        GetParam().make()->run(problem.op, {Threads::serial(threads), {}});
         RC_ASSERT((problem.bits() == first));
     }));
 }

@@ -1,11 +1,11 @@
-#include "bench/random_weights.h"
+#include "samples/random_weights.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "core/weight_blocks.h"
 
-namespace tilewise::bench {
+namespace tilewise {
 
 void set_scales(Format format, std::byte* block, const std::function<float()>& share) {
     const auto set_scale = [&](int offset, float most) {
@@ -35,4 +35,4 @@ Tensor random_weights(TensorStore& store, Format format, const std::vector<int64
     return weights;
 }
 
-}  // namespace tilewise::bench
+}  // namespace tilewise

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "bench/owned_tensor.h"
+#include "samples/owned_tensor.h"
 
-namespace tilewise::bench {
+namespace tilewise {
 
 // Sets each scale of a quantized block to share(), from -1 to 1, of the largest that suits unit-scale
 // weights.
@@ -12,4 +12,4 @@ void set_scales(Format format, std::byte* block, const std::function<float()>& s
 // occurs.
 Tensor random_weights(TensorStore& store, Format format, const std::vector<int64_t>& shape, uint32_t seed);
 
-}  // namespace tilewise::bench
+}  // namespace tilewise

@@ -1,16 +1,8 @@
-#include "bench/owned_tensor.h"
+#include "samples/owned_tensor.h"
 
 #include <cmath>
 
-namespace tilewise::bench {
-namespace {
-
-int64_t dense_bytes(const Tensor& tensor) {
-    return tensor.shape[0] * tensor.shape[1] * tensor.shape[2] * tensor.row_bytes();
-}
-
-}  // namespace
-
+namespace tilewise {
 void fill(const Tensor& tensor, const Filler& filler) {
     if (tensor.empty()) return;
     std::vector<float> row(tensor.shape[3]);
@@ -42,7 +34,7 @@ Tensor TensorStore::allocate(Format format, const std::vector<int64_t>& shape) {
     Shape strides{};
     dense_strides("tensor", format, rank, shape.data(), strides.data());
     Tensor tensor = make_tensor("tensor", nullptr, format, rank, shape.data(), strides.data());
-    tensor.data = buffers_.emplace_back().reserve(dense_bytes(tensor));
+    tensor.data = buffers_.emplace_back().reserve(spanned_bytes(tensor));
     return tensor;
 }
 
@@ -54,9 +46,9 @@ Tensor TensorStore::make(Format format, const std::vector<int64_t>& shape, const
 
 Tensor TensorStore::copy(const Tensor& dense) {
     Tensor twin = dense;
-    twin.data = buffers_.emplace_back().reserve(dense_bytes(dense));
-    std::copy_n(dense.data, dense_bytes(dense), twin.data);
+    twin.data = buffers_.emplace_back().reserve(spanned_bytes(dense));
+    std::copy_n(dense.data, spanned_bytes(dense), twin.data);
     return twin;
 }
 
-}  // namespace tilewise::bench
+}  // namespace tilewise

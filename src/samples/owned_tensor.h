@@ -1,4 +1,4 @@
-// Tensors that own their memory, for benchmarks and tests.
+// Tensors that own their memory, for self-tests, benchmarks and tests.
 #pragma once
 
 #include <functional>
@@ -8,7 +8,7 @@
 #include "core/scratch.h"
 #include "core/tensor.h"
 
-namespace tilewise::bench {
+namespace tilewise {
 
 // The value at (i, j, k, l), counting the leading axes of a lower rank.
 using Filler = std::function<float(int64_t, int64_t, int64_t, int64_t)>;
@@ -34,4 +34,4 @@ private:
     std::vector<ScratchBuffer> buffers_;
 };
 
-}  // namespace tilewise::bench
+}  // namespace tilewise

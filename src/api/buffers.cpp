@@ -1,0 +1,83 @@
+// The C API's buffers, copies and events.
+#include "api/guard.h"
+
+struct tilewise_event {
+    std::unique_ptr<tilewise::Event> copy;
+};
+
+namespace tilewise {
+namespace {
+
+// Far more than any device has, and small enough to compute with.
+constexpr size_t kLargestBuffer = size_t{1} << 48;
+
+Device device_of(int32_t device) {
+    if (device == TILEWISE_DEVICE_CPU) return Device::cpu;
+    if (device == TILEWISE_DEVICE_VULKAN) return Device::vulkan;
+    reject("device: ", device, " is not a tilewise_device");
+}
+
+// start(buffer) starts the copy.
+template <class Start>
+tilewise_status copy(const tilewise_buffer* buffer, size_t offset, std::string_view host_name,
+                     const void* host, size_t size, tilewise_event** done, Start start) {
+    if (done != nullptr) *done = nullptr;
+    return guarded([&] {
+        DeviceBuffer& memory = *required("buffer", buffer).memory;
+        const auto room = static_cast<size_t>(memory.size());
+        if (offset > room) reject("offset: ", offset, " is past the buffer's ", room, " bytes");
+        if (size > room - offset)
+            reject("size: ", size, " bytes from ", offset, " reach past the buffer's ", room);
+        if (host == nullptr && size > 0) reject(host_name, ": must not be null");
+        auto event = std::make_unique<tilewise_event>();
+        event->copy = start(memory);
+        if (done == nullptr) return event->copy->wait();
+        *done = event.release();
+    });
+}
+
+}  // namespace
+}  // namespace tilewise
+
+using tilewise::DeviceBuffer;
+using tilewise::guarded;
+using tilewise::required;
+
+tilewise_status tilewise_buffer_create(tilewise_context* context, int32_t device, size_t size,
+                                       tilewise_buffer** buffer) {
+    return guarded([&] {
+        required("buffer", buffer) = nullptr;
+        if (size == 0 || size > tilewise::kLargestBuffer)
+            tilewise::reject("size: must be 1 to 2^48, not ", size);
+        tilewise::with_scheduler(context, [&](tilewise::Scheduler& scheduler) {
+            *buffer = new tilewise_buffer{
+                scheduler.allocate(tilewise::device_of(device), static_cast<int64_t>(size))};
+        });
+    });
+}
+
+void tilewise_buffer_destroy(tilewise_buffer* buffer) { delete buffer; }
+
+void* tilewise_buffer_data(const tilewise_buffer* buffer) {
+    return buffer != nullptr ? buffer->memory->data() : nullptr;
+}
+
+tilewise_status tilewise_buffer_write(tilewise_buffer* buffer, size_t offset, const void* source, size_t size,
+                                      tilewise_event** done) {
+    return tilewise::copy(buffer, offset, "source", source, size, done, [&](DeviceBuffer& memory) {
+        return memory.write(static_cast<int64_t>(offset), {static_cast<const std::byte*>(source), size});
+    });
+}
+
+tilewise_status tilewise_buffer_read(const tilewise_buffer* buffer, size_t offset, void* target, size_t size,
+                                     tilewise_event** done) {
+    return tilewise::copy(buffer, offset, "target", target, size, done, [&](const DeviceBuffer& memory) {
+        return memory.read(static_cast<int64_t>(offset), {static_cast<std::byte*>(target), size});
+    });
+}
+
+tilewise_status tilewise_event_wait(tilewise_event* event) {
+    return guarded([&] { required("event", event).copy->wait(); });
+}
+
+void tilewise_event_destroy(tilewise_event* event) { delete event; }

@@ -1,0 +1,53 @@
+// The C API's handles, and the guard that lets no exception cross it.
+#pragma once
+
+#include <tilewise/tilewise.h>
+
+#include <mutex>
+
+#include "core/error.h"
+#include "schedule/scheduler.h"
+
+struct tilewise_context {
+    std::mutex mutex;
+    tilewise::Scheduler scheduler{tilewise::Settings::from_environment()};
+};
+
+struct tilewise_buffer {
+    std::unique_ptr<tilewise::DeviceBuffer> memory;
+};
+
+namespace tilewise {
+
+// Makes the exception that is being handled this thread's last error.
+tilewise_status report_exception() noexcept;
+
+template <class Body>
+tilewise_status guarded(Body body) noexcept {
+    try {
+        body();
+        return TILEWISE_OK;
+    } catch (...) {
+        return report_exception();
+    }
+}
+
+template <class Handle>
+Handle& required(std::string_view name, Handle* handle) {
+    if (handle == nullptr) reject(name, ": must not be null");
+    return *handle;
+}
+
+// Calls on one context take turns.
+template <class Body>
+void with_scheduler(tilewise_context* context, Body body) {
+    const std::lock_guard lock(required("context", context).mutex);
+    body(context->scheduler);
+}
+
+template <class Body>
+tilewise_status scheduled(tilewise_context* context, Body body) noexcept {
+    return guarded([&] { with_scheduler(context, body); });
+}
+
+}  // namespace tilewise

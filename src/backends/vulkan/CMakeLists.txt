@@ -1,0 +1,51 @@
+# Compiles the shaders with glslc, and embeds them.
+set(shaders append few_tokens finish low_tile many_tokens mark merge prepare tall_tile)
+set(glslc_flags --target-env=vulkan1.2 -O -Werror)
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/shaders)
+file(MAKE_DIRECTORY ${generated})
+
+file(WRITE ${generated}/probe.comp "#version 450\n#extension GL_KHR_cooperative_matrix : require\nvoid main() {}\n")
+execute_process(COMMAND ${TILEWISE_GLSLC} ${glslc_flags} -o ${generated}/probe.out ${generated}/probe.comp
+                RESULT_VARIABLE probe_failed OUTPUT_QUIET ERROR_QUIET)
+if(probe_failed)
+    message(STATUS "${TILEWISE_GLSLC} is older than 2023.5, so cooperative matrices are left out")
+else()
+    list(APPEND shaders matrix_tile)
+endif()
+
+foreach(shader IN LISTS shaders)
+    set(source ${CMAKE_CURRENT_SOURCE_DIR}/shaders/${shader}.comp)
+    set(words ${generated}/${shader}.inc)
+    add_custom_command(OUTPUT ${words} DEPENDS ${source} DEPFILE ${words}.d VERBATIM COMMENT "Compiling ${shader}.comp"
+                       COMMAND ${TILEWISE_GLSLC} ${glslc_flags} -mfmt=num -MD -MF ${words}.d -o ${words} ${source})
+    list(APPEND embedded ${words})
+    string(APPEND cases "    if (shader == Shader::${shader}) {\n        static constexpr uint32_t kCode[] = {\n"
+                        "#include \"${shader}.inc\"\n        };\n        return kCode;\n    }\n")
+endforeach()
+configure_file(embedded_shaders.cpp.in ${generated}/embedded_shaders.cpp @ONLY)
+
+add_library(tilewise_vulkan STATIC
+    ${embedded}
+    ${generated}/embedded_shaders.cpp
+    adapter.cpp
+    api.cpp
+    append.cpp
+    attention_plan.cpp
+    buffer.cpp
+    cache_views.cpp
+    commands.cpp
+    gpu.cpp
+    held_buffer.cpp
+    launch_list.cpp
+    merge.cpp
+    pipelines.cpp
+    product.cpp
+    staging.cpp
+    stream.cpp
+    views.cpp
+    vulkan_backend.cpp
+    waves.cpp)
+target_include_directories(tilewise_vulkan PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(tilewise_vulkan SYSTEM PUBLIC ${TILEWISE_VULKAN_HEADERS})
+target_compile_definitions(tilewise_vulkan INTERFACE TILEWISE_HAS_VULKAN)
+target_link_libraries(tilewise_vulkan PUBLIC ${CMAKE_DL_LIBS})

@@ -1,0 +1,178 @@
+#include "backends/vulkan/attention_plan.h"
+
+#include "backends/vulkan/views.h"
+#include "backends/vulkan/waves.h"
+#include "plan/planner.h"
+
+namespace tilewise::vulkan {
+namespace {
+
+static_assert(kBlockKeys == jobs::kPanelRight);
+
+// Enough to hide the wait for memory.
+constexpr int kGroupsPerComputeUnit = 4;
+
+// Below 2^-13 of a wide format's largest value, the sum of 8192 products cannot overflow.
+constexpr int kWideExponent = -14;
+
+// A software driver runs on the host's threads.
+DeviceTraits traits_of(const Adapter& adapter, const Threads& threads) {
+    return {
+        .workers = adapter.is_software() ? threads.count() : adapter.compute_units * kGroupsPerComputeUnit,
+        .low_tile_rows = kLowTileRows,
+        .strip_rows = jobs::kPanelLeft,
+        .fast_memory_bytes = 0,  // so that a tile is one strip of one KV head
+        .key_read_cost = jobs::kPanelLeft,
+        .least_worker_cost = 500'000,
+        .steals_work = false};
+}
+
+// Without what lies past the longest sequence.
+jobs::View mask_view(const Attention& op, Staging& staging) {
+    Tensor mask = *op.mask;
+    mask.shape[2] = std::min(mask.shape[2], op.most_queries());
+    mask.shape[3] = std::min(mask.shape[3], op.most_keys());
+    jobs::View view = input_view(staging, mask);
+    view.size = op.most_keys();
+    return view;
+}
+
+// Unused slots are not written, so each sequence is delivered by itself.
+void deliver_sequences(const Attention& op, Output& output, int row_axis, int token_axis) {
+    output.download();
+    for (int64_t batch = 0; batch < op.batches(); ++batch) {
+        const Slot slot = op.query_sequences.locate(op.q, batch, 0);
+        output.deliver([&](const Tensor& whole) {
+            return slice(slice(whole, row_axis, slot.row, 1), token_axis, slot.column, op.queries(batch));
+        });
+    }
+}
+
+}  // namespace
+
+void AttentionPlan::make(const Attention& op, const RunOptions& options, const Adapter& adapter) {
+    marking_ = options.techniques.marking;
+    uses_matrices_ = options.techniques.matrices && adapter.matrices && op.k.format == Format::f16 &&
+                     op.v.format == Format::f16;
+    map_.reset_without_marks(op);
+    make_plan(op, map_, traits_of(adapter, options.threads), options.techniques, plan_);
+    most_blocks_.assign(plan_.bands.size(), 0);
+    note_blocks();
+    marks_read_back_.clear();
+    marked_ahead_ = false;
+}
+
+void AttentionPlan::refit(const Attention& op) {
+    refit_plan(op, plan_);
+    note_blocks();
+}
+
+void AttentionPlan::note_blocks() {
+    for (size_t index = 0; index < plan_.bands.size(); ++index) {
+        const KeyRange keys = plan_.bands[index].any_range;
+        most_blocks_[index] = std::max(most_blocks_[index], end_block(keys) - first_block(keys));
+    }
+}
+
+jobs::Attention AttentionPlan::describe_bands(const Attention& op, Stream& stream) const {
+    const auto word = [](int64_t number) { return static_cast<uint32_t>(number); };
+    const auto [bands, bands_address] = stream.table<jobs::Band>(std::ssize(plan_.bands));
+    const auto [tokens, tokens_address] = stream.table<jobs::Token>(std::ssize(plan_.tokens));
+    for (size_t index = 0; index < bands.size(); ++index) {
+        const Band& band = plan_.bands[index];
+        bands[index] = {word(band.batch),         word(op.keys(band.batch)),  word(band.mask_head),
+                        word(band.first_token),   word(band.tokens),          word(band.any_range.first),
+                        word(band.any_range.end), word(band.all_range.first), word(band.all_range.end)};
+        for (int64_t place = band.first_token; const int32_t token : plan_.tokens_of(band)) {
+            const Slot slot = op.query_sequences.locate(op.q, band.batch, token);
+            const KeyRange keys = op.keys_allowed_by_rules(band.batch, token);
+            tokens[place++] = {word(token),       word(slot.row),
+                               word(slot.column), static_cast<int32_t>(op.position(band.batch, token)),
+                               word(keys.first),  word(keys.end)};
+        }
+    }
+    jobs::Attention job{.tokens = tokens_address,
+                        .bands = bands_address,
+                        .blocks = word(ceil_div(op.most_keys(), kBlockKeys))};
+    const auto biased = [](const BandMark& block) { return block.mark == jobs::kBiased; };
+    if (op.mask && (!marked_ahead_ || std::ranges::any_of(marks_read_back_, biased)))
+        job.mask = mask_view(op, stream.staging());
+    return job;
+}
+
+void AttentionPlan::point_at_marks(jobs::Attention& job) const {
+    job.band_marks = marks_->address();
+    job.token_bits = job.band_marks + plan_.bands.size() * job.blocks * sizeof(BandMark);
+}
+
+void AttentionPlan::mark(jobs::Attention& job, bool read_back, Stream& stream) {
+    const int64_t count = std::ssize(plan_.bands) * job.blocks;
+    const auto bytes = static_cast<int64_t>(count * sizeof(BandMark));
+    make_room(marks_, stream.gpu(), Buffer::Side::device, bytes + std::ssize(plan_.tokens) * job.blocks * 8);
+    point_at_marks(job);
+    constexpr double kGroupCost = 0x1p17;
+    stream.dispatch(Shader::mark, {}, stream.send(job), {count, kGroupCost});
+    if (!read_back) return;
+    const Staging::Place place = stream.staging().take(bytes);
+    stream.staging().download_from(*marks_, place, bytes);
+    stream.drain();
+    const auto* marks = reinterpret_cast<const BandMark*>(place.host);
+    marks_read_back_.assign(marks, marks + count);
+}
+
+void AttentionPlan::mark_ahead(const Attention& op, Stream& stream) {
+    if (plan_.tiles.empty() || !needs_marks(op)) return;
+    jobs::Attention job = describe_bands(op, stream);
+    mark(job, true, stream);
+    marked_ahead_ = true;
+}
+
+void AttentionPlan::encode(const Attention& op, Stream& stream) {
+    counts_ = {};
+    if (plan_.tiles.empty()) return;
+    jobs::Attention job = describe_bands(op, stream);
+    if (marked_ahead_) {
+        point_at_marks(job);
+    } else if (needs_marks(op)) {
+        mark(job, op.k.buffer == nullptr, stream);
+    }
+    const Constants layouts = describe_cache(op, plan_, marks_read_back_, stream, job);
+
+    Staging& staging = stream.staging();
+    job.q = input_view(staging, op.q);
+    job.qv = input_view(staging, op.qv);
+    job.mask_scales = input_view(staging, op.mask_scales);
+    job.slopes = input_view(staging, op.alibi_slopes);
+    job.sinks = input_view(staging, op.sinks);
+    job.q_descales = input_view(staging, op.q_descales);
+    job.k_descales = input_view(staging, op.k_descales);
+    job.v_descales = input_view(staging, op.v_descales);
+    job.query_exponent = has_wide_range(op.k.format) || (op.qv && has_wide_range(op.v.format))
+                             ? kWideExponent
+                             : kNarrowExponent;
+    job.scale = static_cast<float>(op.score_scale());
+    job.softcap = op.softcap;
+    Output out(stream, op.out);
+    job.out_rows = out.view();
+    std::optional<Output> lse;
+    if (op.lse) job.lse = lse.emplace(stream, *op.lse).view();
+
+    counts_ = encode_waves(op, plan_,
+                           {layouts, uses_matrices_ ? Shader::matrix_tile : Shader::tall_tile, most_blocks_},
+                           job, stream);
+    deliver_sequences(op, out, 0, 1);
+    if (lse) deliver_sequences(op, *lse, 1, 3);
+}
+
+// The blocks are as the kernels counted them, so a hidden one is one that was really skipped.
+Report AttentionPlan::report(const Attention& op) const {
+    Report report = Report::of_tiles(plan_);
+    report.matrix_tiles = uses_matrices_ ? report.tall_tiles : 0;
+    for (size_t index = 0; index < counts_.size(); ++index)
+        (index % 2 == 0 ? report.blocks.clear : report.blocks.mixed) += counts_[index];
+    for (const Band& band : plan_.bands) report.blocks.hidden += ceil_div(op.keys(band.batch), kBlockKeys);
+    report.blocks.hidden -= report.blocks.clear + report.blocks.mixed;
+    return report;
+}
+
+}  // namespace tilewise::vulkan

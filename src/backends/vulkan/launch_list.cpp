@@ -1,0 +1,77 @@
+#include "backends/vulkan/launch_list.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/vulkan/pipelines.h"
+#include "core/error.h"
+
+namespace tilewise::vulkan {
+namespace {
+
+// The least that a device must allow in one dispatch.
+constexpr double kMostGroups = 65'535;
+
+}  // namespace
+
+void LaunchList::add(VkPipeline pipeline, Address job, int64_t groups, int64_t most_groups, double group_cost,
+                     Order order) {
+    most_groups = std::max({groups, most_groups, int64_t{1}});
+    if (most_groups > UINT32_MAX) throw DeviceOutOfMemory("vulkan: the call needs more than 2^32 workgroups");
+    const auto at_once =
+        static_cast<int64_t>(std::clamp(submission_cost_ / std::max(group_cost, 1.0), 1.0, kMostGroups));
+    for (int64_t first = 0; first < most_groups; first += at_once) {
+        const double cost = group_cost * static_cast<double>(std::min(at_once, most_groups - first));
+        const bool starts_submission = cost_ > 0 && cost_ + cost > submission_cost_;
+        cost_ = starts_submission ? cost : cost_ + cost;
+        steps_.push_back({pipeline, first == 0 ? order : Order::beside_earlier, starts_submission});
+        const auto count = static_cast<uint32_t>(std::clamp<int64_t>(groups - first, 0, at_once));
+        launches_.push_back({{count, 1, 1}, static_cast<uint32_t>(first), job});
+    }
+}
+
+void LaunchList::clear() {
+    cost_ = 0;
+    steps_.clear();
+    launches_.clear();
+}
+
+void LaunchList::record(Gpu& gpu, Commands& commands, Address table, const Buffer* indirect) const {
+    const Api& api = gpu.api;
+    for (size_t index = 0; index < steps_.size(); ++index) {
+        const Step& step = steps_[index];
+        if (step.starts_submission) commands.begin();
+        if (index == 0 || step.order == Order::after_earlier) commands.barrier();
+        const uint32_t groups = launches_[index].groups[0];
+        if (indirect == nullptr && groups == 0) continue;
+        const Address launch = table + index * sizeof(jobs::Launch);
+        api.CmdBindPipeline(commands.open(), VK_PIPELINE_BIND_POINT_COMPUTE, step.pipeline);
+        api.CmdPushConstants(commands.open(), pipeline_layout(gpu), VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                             sizeof launch, &launch);
+        if (indirect != nullptr) {
+            api.CmdDispatchIndirect(commands.open(), indirect->handle(), launch - table);
+        } else {
+            api.CmdDispatch(commands.open(), groups, 1, 1);
+        }
+    }
+}
+
+Commands& Recording::prepare(const LaunchList& list) {
+    const auto bytes = static_cast<int64_t>(list.launches().size_bytes());
+    if (!fits(list)) {
+        steps_.clear();
+        commands_.clear();
+        make_room(host_table_, gpu_, Buffer::Side::host, bytes);
+        make_room(device_table_, gpu_, Buffer::Side::device, bytes);
+        const VkBufferCopy table = region(0, 0, bytes);
+        commands_.begin();
+        commands_.copy(*host_table_, *device_table_, {&table, 1});
+        list.record(gpu_, commands_, device_table_->address(), device_table_.get());
+        steps_ = list.steps();
+    }
+    std::memcpy(host_table_->mapped(), list.launches().data(), bytes);
+    commands_.rewind();
+    return commands_;
+}
+
+}  // namespace tilewise::vulkan

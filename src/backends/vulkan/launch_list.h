@@ -1,0 +1,61 @@
+// The dispatches that are due, and the two ways to start them: recorded anew, or replayed.
+#pragma once
+
+#include "backends/vulkan/commands.h"
+
+namespace tilewise::vulkan {
+
+enum class Order { after_earlier, beside_earlier };
+
+// All of a dispatch that a command buffer fixes. The rest is in its jobs::Launch.
+struct Step {
+    VkPipeline pipeline;
+    Order order;
+    bool starts_submission;
+
+    bool operator==(const Step&) const = default;
+};
+
+class LaunchList {
+public:
+    explicit LaunchList(double submission_cost) : submission_cost_(submission_cost) {}
+
+    // Cuts the workgroups into as many dispatches and submissions as the limits need. To keep the steps the
+    // same from call to call, the cuts are made for `most_groups`, of which only `groups` run.
+    void add(VkPipeline pipeline, Address job, int64_t groups, int64_t most_groups, double group_cost,
+             Order order);
+    void clear();
+
+    bool empty() const { return steps_.empty(); }
+    const std::vector<Step>& steps() const { return steps_; }
+    std::span<const jobs::Launch> launches() const { return launches_; }
+
+    // Continues the open command buffer. `table` is where the device will find the launches. If `indirect`
+    // holds them, the numbers of workgroups are read from there too.
+    void record(Gpu& gpu, Commands& commands, Address table, const Buffer* indirect = nullptr) const;
+
+private:
+    double submission_cost_;
+    double cost_ = 0;  // of the last submission
+    std::vector<Step> steps_;
+    std::vector<jobs::Launch> launches_;
+};
+
+// Command buffers that serve any list with the same steps, whatever its tensors and lengths.
+class Recording {
+public:
+    explicit Recording(Gpu& gpu) : gpu_(gpu), commands_(gpu) {}
+
+    bool fits(const LaunchList& list) const { return list.steps() == steps_; }
+
+    // Records the list first, unless it fits. The last run must be done.
+    Commands& prepare(const LaunchList& list);
+
+private:
+    Gpu& gpu_;
+    Commands commands_;
+    std::vector<Step> steps_;
+    std::unique_ptr<Buffer> host_table_, device_table_;
+};
+
+}  // namespace tilewise::vulkan

@@ -1,0 +1,40 @@
+// The tables that all of attention's shaders read.
+#include "common.glsl"
+#include "decode.glsl"
+
+READABLE(Attentions, Attention, 8);
+READABLE(Passes, Pass, 8);
+READABLE(Sequences, Sequence, 8);
+READABLE(Tokens, Token, 4);
+READABLE(Bands, Band, 4);
+READABLE(Tiles, Tile, 4);
+READABLE(Spans, Span, 4);
+
+const uint kBlockKeys = kPanelRight;
+
+Pass pass;
+#define op Attentions(pass.attention).at[0]
+
+Tile tile;
+Band band;
+uint tile_rows;
+
+void open_tile(uint index) {
+    tile = Tiles(op.tiles).at[index];
+    band = Bands(op.bands).at[tile.band];
+    tile_rows = band.tokens * tile.members;
+}
+
+uint token_place(uint row) { return band.first_token + row / tile.members; }
+uint head_of(uint row) { return tile.first_head + row % tile.members; }
+
+Address state_of(uint span, uint slice, uint row) {
+    const uint index = tile.first_state + (span * op.slices + slice) * tile_rows + row;
+    return pass.states + Address(index) * (kStateHeaderBytes + 4 * op.slice_size);
+}
+
+// A bit for each of the `count` keys from `start` that lies in [first, end). `count` is at most 16.
+uint range_bits(uint first, uint end, uint start, uint count) {
+    const uint below_end = (1u << (clamp(end, start, start + count) - start)) - 1;
+    return below_end & ~0u << (clamp(first, start, start + count) - start);
+}

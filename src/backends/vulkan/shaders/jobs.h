@@ -1,0 +1,190 @@
+// What the host tells the shaders. Both C++ and GLSL read this file, and lay its structs out alike.
+// Everything that varies from call to call is here rather than in a command, so a recording can be replayed.
+#ifdef __cplusplus
+#pragma once
+
+#include <cstdint>
+
+namespace tilewise::vulkan::jobs {
+
+using uint = uint32_t;
+using Address = uint64_t;
+#else
+#define Address uint64_t
+#endif
+
+const uint kThreads = 128;  // in every workgroup
+const uint kTeam = 8;       // neighbouring threads, which lie in one subgroup
+
+// A panel is the part of two matrices that is multiplied at once: 32 rows by 64 rows, of 64 values each.
+const uint kPanelLeft = 32;
+const uint kPanelRight = 64;
+const uint kPanelDepth = 64;
+
+// A layout is a format whose rows can be read four values at once, or else this.
+const uint kAnyLayout = 255;
+
+// A strided tensor. Its address is zero if it is absent.
+struct View {
+    Address address;
+    int64_t strides[4];
+    uint format;
+    uint size;  // of a row
+};
+
+// One dispatch. The first three words are read by vkCmdDispatchIndirect.
+struct Launch {
+    uint groups[3];
+    uint first_group;
+    Address job;
+};
+
+// ---- Attention ----
+
+const uint kHidden = 0;
+const uint kClear = 1;
+const uint kMixed = 2;
+const uint kBiased = 3;  // mixed, and the mask's values must be read
+
+// A split's state starts with a quad that holds the highest score and the sum of the weights.
+const uint kStateHeaderBytes = 16;
+const uint kNoCounts = 0xffffffff;
+const uint kFinishRows = 4;
+const uint kFinishColumns = 128;
+
+struct Sequence {
+    Address keys;
+    Address values;
+    Address pages;  // zero unless it is paged
+    uint first_slot;
+    float weight_unit;  // a power of two that keeps the weighted sums in range
+};
+
+struct Token {
+    uint index;  // in its sequence
+    uint row;    // in q, out and lse
+    uint column;
+    int position;
+    uint first_key;  // that the rules allow
+    uint end_key;
+};
+
+struct Band {
+    uint batch;
+    uint key_count;  // of its sequence
+    uint mask_head;
+    uint first_token;
+    uint tokens;
+    uint first_key;  // that the rules allow to some token
+    uint end_key;
+    uint first_common_key;  // that they allow to all
+    uint end_common_key;
+};
+
+struct Tile {
+    uint band;
+    uint kv_head;
+    uint first_head;
+    uint members;
+    uint first_row;    // among the wave's prepared queries
+    uint first_state;  // among the wave's states, which go by span, slice and row
+    uint spans;
+    uint first_count;  // one tile of each band has counts, and the others kNoCounts
+};
+
+// Of a tile's n spans, this one takes every nth block, so they share the visible ones evenly.
+struct Span {
+    uint tile;
+    uint index;
+};
+
+struct Attention {
+    View q, qv, k, v, out_rows, lse, mask, mask_scales, slopes, sinks, q_descales, k_descales, v_descales;
+    Address sequences, tokens, bands, tiles;
+    Address band_marks;  // four words for each band and block: the keys that some token sees, and the mark
+    Address token_bits;  // a bit for each token and key. Both are zero if the mask was not marked
+    Address counts;      // two words for each span: the clear and the mixed blocks that it visited
+    uint blocks;
+    uint page_size;
+    uint query_size;  // of a prepared query: q and qv, each in whole panels
+    uint slice_size;  // the columns of V that one workgroup sums
+    uint slices;
+    int query_exponent;  // prepared queries are scaled to just below 2 to this power
+    float scale;
+    float softcap;
+};
+
+// One pass over a wave: some tiles, which have the scratch memory to themselves.
+struct Pass {
+    Address attention;
+    Address queries;    // prepared, as floats
+    Address row_terms;  // for each prepared query: its two score factors, ALiBi slope and mask scale
+    Address states;
+    Address spans;
+    uint first_tile;
+    uint most_rows;
+    uint first_step;  // a span is walked in legs, and this one takes these of its blocks
+    uint steps;
+};
+
+// ---- Weight products ----
+
+const uint kFewTokens = 4;
+const uint kFewOutputs = 32;  // for each workgroup
+
+// Tokens that go through the same rows of one matrix.
+struct TokenGroup {
+    Address weights;
+    uint first_token;
+    uint tokens;
+};
+
+struct TokenRows {
+    Address x;
+    Address out_row;
+};
+
+struct Product {
+    View weights, x, out_rows;
+    Address groups;
+    Address tokens;
+    uint first_output;
+    uint outputs;
+};
+
+// ---- Cache append ----
+
+struct Move {
+    uint batch;
+    uint position;
+    uint from_row, from_column;
+    uint to_row, to_column;
+};
+
+struct Append {
+    View source, cache, descales, cosines, sines;
+    Address moves;
+    uint heads;
+    uint interleaved;
+    uint units;  // values of a row, or its blocks if the cache is quantized
+    uint unused;
+};
+
+// ---- Merging ----
+
+struct Part {
+    View out_rows, lse;
+};
+
+struct Merge {
+    Part result;
+    Address parts;
+    uint count;
+    uint tokens;
+    uint heads;
+    uint unused;
+};
+
+#ifdef __cplusplus
+}  // namespace tilewise::vulkan::jobs
+#endif

@@ -1,0 +1,37 @@
+// What both weight products start with. They sum each 32 inputs in order and then those sums in order, so a token
+// gets the same bits from either.
+#include "common.glsl"
+#include "decode.glsl"
+#include "encode.glsl"
+
+#define kWeightLayout kFirstLayout
+#define kInputLayout kSecondLayout
+
+READABLE(Products, Product, 8);
+READABLE(TokenGroups, TokenGroup, 8);
+READABLE(TokenRowList, TokenRows, 8);
+
+Product product;
+TokenGroup group;
+uint first_output;
+
+void open_group(uint outputs_per_workgroup) {
+    product = Products(job_address()).at[0];
+    const uint panels = ceil_div(product.outputs, outputs_per_workgroup);
+    group = TokenGroups(product.groups).at[group_index() / panels];
+    first_output = group_index() % panels * outputs_per_workgroup;
+}
+
+// Past the end, both repeat the last row.
+TokenRows token_rows(uint token) {
+    return TokenRowList(product.tokens).at[group.first_token + min(token, group.tokens - 1)];
+}
+
+Address weight_row(uint output_index) {
+    return step_by(group.weights, min(first_output + output_index, product.outputs - 1), product.weights.strides[2]);
+}
+
+void store_output(uint token, uint output_index, float value) {
+    if (token >= group.tokens || first_output + output_index >= product.outputs) return;
+    store_in(product.out_rows, token_rows(token).out_row, product.first_output + first_output + output_index, value);
+}

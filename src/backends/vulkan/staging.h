@@ -1,0 +1,58 @@
+// Memory that exists twice, on the host and on the device, and the copies that are due between the two.
+#pragma once
+
+#include "backends/vulkan/commands.h"
+
+namespace tilewise::vulkan {
+
+class Staging {
+public:
+    struct Place {
+        std::byte* host = nullptr;
+        Address address = 0;
+        size_t chunk = 0;
+    };
+
+    explicit Staging(Gpu& gpu) : gpu_(gpu) {}
+
+    // Valid until `clear`. The memory is kept, so the same requests allocate nothing the next time.
+    Place take(int64_t bytes);
+    int64_t taken() const { return taken_; }
+
+    // A place's bytes must be named in rising order.
+    void upload(const Place& place, int64_t offset, int64_t bytes);
+    void download(const Place& place, int64_t bytes);
+    void download_from(const Buffer& source, const Place& place, int64_t bytes);
+    int64_t bytes_to_upload() const { return bytes_to_upload_; }
+    bool has_downloads() const { return !downloads_.empty(); }
+
+    // Each adds the copies that are due to the open command buffer, and returns their bytes.
+    int64_t record_uploads(const Commands& commands);
+    int64_t record_downloads(const Commands& commands);
+
+    // No work may still use the memory.
+    void clear();
+
+private:
+    struct Chunk {
+        std::unique_ptr<Buffer> host, device;
+        std::vector<VkBufferCopy> uploads;
+    };
+    struct Download {
+        const Buffer* from;
+        const Buffer* to;
+        VkBufferCopy bytes;
+    };
+
+    int64_t offset_of(const Place& place) const { return place.host - chunks_[place.chunk].host->mapped(); }
+
+    Gpu& gpu_;
+    std::vector<Chunk> chunks_;
+    std::vector<Download> downloads_;
+    size_t chunks_in_use_ = 0;
+    int64_t used_of_last_ = 0;
+    int64_t taken_ = 0;
+    int64_t bytes_to_upload_ = 0;
+};
+
+}  // namespace tilewise::vulkan

@@ -1,0 +1,71 @@
+#include "backends/vulkan/views.h"
+
+#include <bit>
+
+#include "backends/vulkan/shaders/formats.h"
+
+namespace tilewise::vulkan {
+namespace {
+
+constexpr bool is(Format format, uint32_t number) { return static_cast<uint32_t>(format) == number; }
+
+static_assert(is(Format::f32, jobs::kF32) && is(Format::f16, jobs::kF16) && is(Format::bf16, jobs::kBf16) &&
+              is(Format::boolean, jobs::kBoolean) && is(Format::q8_0, jobs::kQ8_0) &&
+              is(Format::q4_0, jobs::kQ4_0) && is(Format::q4_1, jobs::kQ4_1) &&
+              is(Format::q5_0, jobs::kQ5_0) && is(Format::q5_1, jobs::kQ5_1) &&
+              is(Format::iq4_nl, jobs::kIq4Nl) && is(Format::f8_e4m3, jobs::kF8) &&
+              is(Format::mxfp4, jobs::kMxfp4) && is(Format::q4_k, jobs::kQ4_K) &&
+              is(Format::q5_k, jobs::kQ5_K) && is(Format::q6_k, jobs::kQ6_K));
+
+}  // namespace
+
+jobs::View view_at(Address address, const Tensor& tensor) {
+    const Shape& stride = tensor.stride;
+    return {address,
+            {stride[0], stride[1], stride[2], stride[3]},
+            static_cast<uint32_t>(tensor.format),
+            static_cast<uint32_t>(tensor.shape[3])};
+}
+
+jobs::View resident_view(const Tensor& tensor) {
+    return view_at(std::bit_cast<Address>(tensor.data), tensor);
+}
+
+uint32_t layout_of(const jobs::View& view) {
+    const FormatInfo& format = kFormats[view.format];
+    if (format.quantized()) return view.format;
+    const uint64_t offsets = view.address | view.strides[0] | view.strides[1] | view.strides[2];
+    const bool in_quads = view.strides[3] == format.block_bytes && view.size % 4 == 0 &&
+                          offsets % (4 * format.block_bytes) == 0;
+    return in_quads ? view.format : jobs::kAnyLayout;
+}
+
+Staged stage(Staging& staging, const Tensor& tensor) {
+    Tensor packed = packed_like(tensor);
+    const Staging::Place place = staging.take(spanned_bytes(packed));
+    packed.data = place.host;
+    return {packed, place};
+}
+
+jobs::View input_view(Staging& staging, const Tensor& tensor) {
+    if (tensor.buffer != nullptr) return resident_view(tensor);
+    const Staged staged = stage(staging, tensor);
+    copy_tensor(tensor, staged.host);
+    staging.upload(staged.place, 0, spanned_bytes(staged.host));
+    return staged.view();
+}
+
+jobs::View input_view(Staging& staging, const std::optional<Tensor>& tensor) {
+    return tensor ? input_view(staging, *tensor) : jobs::View{};
+}
+
+Output::Output(Stream& stream, const Tensor& tensor)
+    : stream_(stream), tensor_(tensor), view_(resident_view(tensor)) {
+    if (tensor.buffer == nullptr) view_ = staged_.emplace(stage(stream.staging(), tensor)).view();
+}
+
+void Output::download() {
+    if (staged_) stream_.staging().download(staged_->place, spanned_bytes(staged_->host));
+}
+
+}  // namespace tilewise::vulkan

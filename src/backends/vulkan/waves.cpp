@@ -1,0 +1,154 @@
+#include "backends/vulkan/waves.h"
+
+#include <bit>
+
+namespace tilewise::vulkan {
+namespace {
+
+constexpr int64_t kMostSliceSize = 256;
+
+// A leg has at most this many values for each row, and this many blocks. That bounds the time of a workgroup,
+// the rounding errors of its sums, and its loops, which Mesa's software driver silently ends after 65,535
+// turns.
+constexpr int64_t kLegValues = int64_t{1} << 21;
+constexpr int64_t kMostLegBlocks = 128;
+
+// Moving a value through memory takes about as long as this many multiply-adds.
+constexpr int64_t kMoveCost = 256;
+
+int64_t in_panels(int64_t size) { return round_up(size, jobs::kPanelDepth); }
+
+class Waves {
+public:
+    Waves(const Attention& op, const Plan& plan, const WaveSetup& setup, jobs::Attention& job, Stream& stream)
+        : op_(op), plan_(plan), setup_(setup), job_(job), stream_(stream) {
+        job.query_size = in_panels(op.key_size()) + (op.qv ? in_panels(op.value_size()) : 0);
+        job.slice_size =
+            std::min<int64_t>(std::bit_ceil<uint64_t>(in_panels(op.value_size())), kMostSliceSize);
+        job.slices = ceil_div(op.value_size(), job.slice_size);
+        leg_blocks_ = std::min(kLegValues / (kBlockKeys * values_per_cell()), kMostLegBlocks);
+    }
+
+    std::span<const uint32_t> encode() {
+        int64_t counts = 0;
+        for (const Tile& tile : plan_.tiles) counts += counts_blocks(tile) ? 2 * tile.spans : 0;
+        const Staging::Place counted = stream_.staging().take(counts * 4);
+        job_.counts = counted.address;
+        std::tie(tiles_, job_.tiles) = stream_.table<jobs::Tile>(std::ssize(plan_.tiles));
+        const Address attention = stream_.send(job_);
+        for (int64_t first = 0; first < std::ssize(plan_.tiles);) first = encode_wave(attention, first);
+        stream_.staging().download(counted, counts * 4);
+        return {reinterpret_cast<const uint32_t*>(counted.host), static_cast<size_t>(counts)};
+    }
+
+private:
+    int64_t values_per_cell() const { return job_.query_size + job_.slice_size; }
+    int64_t first_head(const Tile& tile) const {
+        return tile.first_kv_head * op_.group_size() + tile.first_member;
+    }
+    bool counts_blocks(const Tile& tile) const {
+        return first_head(tile) == plan_.bands[tile.band].mask_head;
+    }
+
+    // Returns the first tile of the next wave.
+    int64_t encode_wave(Address attention, int64_t first) {
+        const auto word = [](int64_t number) { return static_cast<uint32_t>(number); };
+        const int64_t query_bytes = int64_t{4} * job_.query_size;
+        const int64_t terms_bytes = 16;
+        const int64_t state_bytes = jobs::kStateHeaderBytes + int64_t{4} * job_.slice_size;
+        int64_t rows = 0;
+        int64_t states = 0;
+        int64_t most_rows = 0;
+        int64_t end = first;
+        const auto bytes = [&] { return rows * (query_bytes + terms_bytes) + states * state_bytes; };
+        for (; end < std::ssize(plan_.tiles) && bytes() < stream_.tuning().wave_bytes; ++end) {
+            const Tile& tile = plan_.tiles[end];
+            tiles_[end] = {word(tile.band),
+                           word(tile.first_kv_head),
+                           word(first_head(tile)),
+                           word(tile.members),
+                           word(rows),
+                           word(states),
+                           word(tile.spans),
+                           counts_blocks(tile) ? word(counted_spans_) : jobs::kNoCounts};
+            counted_spans_ += counts_blocks(tile) ? tile.spans : 0;
+            rows += tile.rows();
+            states += tile.rows() * tile.spans * job_.slices;
+            most_rows = std::max(most_rows, tile.rows());
+        }
+        jobs::Pass pass{.attention = attention,
+                        .queries = stream_.scratch(bytes()),
+                        .first_tile = word(first),
+                        .most_rows = word(most_rows)};
+        pass.row_terms = pass.queries + rows * query_bytes;
+        pass.states = pass.row_terms + rows * terms_bytes;
+        const Address whole_wave = stream_.send(pass);
+
+        constexpr int64_t kPreparedRows = jobs::kThreads / jobs::kTeam;
+        stream_.dispatch(Shader::prepare, {}, whole_wave,
+                         {(end - first) * ceil_div(most_rows, kPreparedRows),
+                          static_cast<double>(kPreparedRows * job_.query_size * kMoveCost)});
+        const bool had_low = walk_spans(TileKind::low, pass, end, Order::after_earlier);
+        walk_spans(TileKind::tall, pass, end, had_low ? Order::beside_earlier : Order::after_earlier);
+        stream_.dispatch(
+            Shader::finish, {}, whole_wave,
+            {(end - first) * ceil_div(most_rows, jobs::kFinishRows) *
+                 ceil_div(op_.value_size(), jobs::kFinishColumns),
+             static_cast<double>(int64_t{jobs::kFinishRows} * jobs::kFinishColumns * kMoveCost)});
+        return end;
+    }
+
+    // Returns whether the wave has tiles of this kind.
+    bool walk_spans(TileKind kind, jobs::Pass pass, int64_t end_tile, Order first_order) {
+        int64_t count = 0;
+        int64_t most_rows = 0;
+        int64_t most_steps = 1;
+        for (const Tile& tile : std::span(plan_.tiles).subspan(pass.first_tile, end_tile - pass.first_tile)) {
+            if (tile.kind != kind) continue;
+            count += tile.spans;
+            most_rows = std::max(most_rows, tile.rows());
+            most_steps = std::max(most_steps, ceil_div(setup_.most_blocks[tile.band], tile.spans));
+        }
+        if (count == 0) return false;
+        const auto [spans, address] = stream_.table<jobs::Span>(count);
+        auto span = spans.begin();
+        for (uint32_t tile = pass.first_tile; tile < end_tile; ++tile) {
+            for (uint32_t index = 0; plan_.tiles[tile].kind == kind && index < plan_.tiles[tile].spans;
+                 ++index)
+                *span++ = {tile, index};
+        }
+        pass.spans = address;
+        pass.steps = leg_blocks_;
+
+        Constants constants = setup_.layouts;
+        const uint32_t low_rows = most_rows <= kLowTileRows / 2 ? kLowTileRows / 2 : kLowTileRows;
+        constants.extent = kind == TileKind::low ? low_rows : job_.slice_size / jobs::kPanelDepth;
+        // A low tile takes as long as a tall one, since it waits for memory.
+        const auto cost = static_cast<double>(std::min(most_steps, leg_blocks_) * kBlockKeys *
+                                              jobs::kPanelLeft * values_per_cell());
+        for (; pass.first_step < most_steps; pass.first_step += pass.steps) {
+            stream_.dispatch(kind == TileKind::low ? Shader::low_tile : setup_.tall_shader, constants,
+                             stream_.send(pass), {count * job_.slices, cost},
+                             pass.first_step == 0 ? first_order : Order::after_earlier);
+        }
+        return true;
+    }
+
+    const Attention& op_;
+    const Plan& plan_;
+    const WaveSetup& setup_;
+    jobs::Attention& job_;
+    Stream& stream_;
+    std::span<jobs::Tile> tiles_;
+    int64_t leg_blocks_ = 0;
+    int64_t counted_spans_ = 0;
+};
+
+}  // namespace
+
+std::span<const uint32_t> encode_waves(const Attention& op, const Plan& plan, const WaveSetup& setup,
+                                       jobs::Attention job, Stream& stream) {
+    return Waves(op, plan, setup, job, stream).encode();
+}
+
+}  // namespace tilewise::vulkan

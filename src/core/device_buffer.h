@@ -1,0 +1,63 @@
+// Memory that belongs to a device, and copies to and from it.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "core/device.h"
+#include "core/scratch.h"
+
+namespace tilewise {
+
+// The end of a copy. This one has already come.
+class Event {
+public:
+    Event() = default;
+    Event(const Event&) = delete;
+    Event& operator=(const Event&) = delete;
+    virtual ~Event() = default;
+
+    virtual void wait() {}
+};
+
+// Copies and ops on one device take effect in the order of their calls.
+class DeviceBuffer {
+public:
+    DeviceBuffer() = default;
+    DeviceBuffer(const DeviceBuffer&) = delete;
+    DeviceBuffer& operator=(const DeviceBuffer&) = delete;
+    virtual ~DeviceBuffer() = default;
+
+    virtual Device device() const = 0;
+    virtual std::byte* data() const = 0;  // an address on the device
+    virtual int64_t size() const = 0;
+
+    // The source is free again once the call returns. The target is filled once the event has been waited
+    // for.
+    virtual std::unique_ptr<Event> write(int64_t offset, std::span<const std::byte> source) = 0;
+    virtual std::unique_ptr<Event> read(int64_t offset, std::span<std::byte> target) const = 0;
+};
+
+class HostBuffer final : public DeviceBuffer {
+public:
+    explicit HostBuffer(int64_t size) : data_(memory_.reserve(size)), size_(size) {}
+
+    Device device() const override { return Device::cpu; }
+    std::byte* data() const override { return data_; }
+    int64_t size() const override { return size_; }
+    std::unique_ptr<Event> write(int64_t offset, std::span<const std::byte> source) override {
+        std::ranges::copy(source, data_ + offset);
+        return std::make_unique<Event>();
+    }
+    std::unique_ptr<Event> read(int64_t offset, std::span<std::byte> target) const override {
+        std::copy_n(data_ + offset, target.size(), target.begin());
+        return std::make_unique<Event>();
+    }
+
+private:
+    ScratchBuffer memory_;
+    std::byte* data_;
+    int64_t size_;
+};
+
+}  // namespace tilewise

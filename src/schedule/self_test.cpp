@@ -1,0 +1,157 @@
+#include "schedule/self_test.h"
+
+#include <cmath>
+#include <map>
+#include <mutex>
+
+#include "backends/reference/reference_backend.h"
+#include "core/error.h"
+#include "samples/random_weights.h"
+
+namespace tilewise {
+namespace {
+
+constexpr double kTolerance = 1e-3;
+
+// A device's division may round a quantized value the other way.
+constexpr double kCodeTolerance = 2e-2;
+
+std::vector<float> values_of(const Tensor& dense) {
+    std::vector<float> values(dense.shape[0] * dense.shape[1] * dense.shape[2] * dense.shape[3]);
+    decode_row(dense.format, dense.data, info(dense.format).block_bytes, std::ssize(values), values.data());
+    return values;
+}
+
+class Examiner {
+public:
+    Examiner(Backend& backend, const Settings& settings) : backend_(backend), settings_(settings) {}
+
+    Verdict examine(const Attention& like) {
+        Verdict verdict{.techniques = {false, false, false, false}};
+        if (!attends(like, 13, verdict.techniques)) return refuse("attention", like.k.format);
+        const auto try_out = [&](bool Techniques::*technique, std::string_view name,
+                                 std::initializer_list<int64_t> tokens) {
+            verdict.techniques.*technique = true;
+            if (std::ranges::all_of(tokens,
+                                    [&](int64_t count) { return attends(like, count, verdict.techniques); }))
+                return;
+            verdict.techniques.*technique = false;
+            warn(name, like.k.format);
+        };
+        try_out(&Techniques::marking, "mask marking", {13});
+        try_out(&Techniques::splits, "splitting", {3});
+        try_out(&Techniques::low_tile, "the low tile", {1, 2});
+        try_out(&Techniques::matrices, "the matrix tile", {13});
+        return verdict;
+    }
+
+    Verdict examine(const Matmul& like) {
+        constexpr int64_t kOutputs = 70;
+        constexpr int64_t kInputs = 512;
+        const Tensor weights = random_weights(store_, like.weights.format, {kOutputs, kInputs}, 1);
+        for (const int64_t tokens : {1, 3, 33}) {
+            const Matmul op{weights, store_.make(like.x.format, {tokens, kInputs}, noise(2)),
+                            store_.allocate(Format::f32, {tokens, kOutputs})};
+            if (!agrees(op.out, kTolerance, [&](Backend& backend) { backend.multiply(op, threads_); }))
+                return refuse("the weight product", like.weights.format);
+        }
+        return {};
+    }
+
+    Verdict examine(const Append& like) {
+        for (const Format format : {like.k_cache.format, like.v_cache.value_or(like.k_cache).format}) {
+            const Append op{.k = store_.make(Format::f32, {2, 5, 3, 64}, noise(1)),
+                            .k_cache = store_.allocate(format, {2, 5, 3, 64}),
+                            .rotary_cos = store_.make(Format::f32, {5, 24}, noise(2)),
+                            .rotary_sin = store_.make(Format::f32, {5, 24}, noise(3))};
+            if (!agrees(op.k_cache, kCodeTolerance, [&](Backend& backend) { backend.append(op, threads_); }))
+                return refuse("the cache append", format);
+        }
+        return {};
+    }
+
+    Verdict examine(const Merge& like) {
+        Merge op{.out = store_.allocate(Format::f32, {1, 3, 2, 64})};
+        for (const uint32_t seed : {1, 3, 5})
+            op.parts.push_back({store_.make(like.out.format, {1, 3, 2, 64}, noise(seed)),
+                                store_.make(Format::f32, {1, 2, 3}, noise(seed + 1))});
+        if (agrees(op.out, kTolerance, [&](Backend& backend) { backend.merge(op, threads_); })) return {};
+        return refuse("the merge", like.out.format);
+    }
+
+private:
+    template <class Run>
+    bool agrees(const Tensor& result, double tolerance, Run run) {
+        ReferenceBackend reference;
+        run(reference);
+        const std::vector<float> expected = values_of(result);
+        fill(result, [](auto...) { return NAN; });
+        run(backend_);
+        double error = 0;
+        double norm = 0;
+        for (size_t index = 0; const float found : values_of(result)) {
+            error += std::pow(found - expected[index], 2);
+            norm += std::pow(expected[index++], 2);
+        }
+        return error <= tolerance * tolerance * norm;
+    }
+
+    // The mask gives a block of each kind: hidden, clear, mixed and biased. No two calls have the same
+    // result, so one that is left in the device's memory cannot pass.
+    bool attends(const Attention& like, int64_t tokens, Techniques techniques) {
+        constexpr int64_t kKeys = 250;
+        const auto mask = [](int64_t, int64_t, int64_t token, int64_t key) {
+            if (key < 64 || (key >= 128 && (key + token) % 3 == 0)) return -kInfinity;
+            return key < 192 ? 0.0F : static_cast<float>(key % 5) / 2;
+        };
+        store_ = {};
+        const Attention op{.q = store_.make(Format::f32, {1, tokens, 3, like.key_size()}, noise(++seed_)),
+                           .k = store_.make(like.k.format, {1, kKeys, 1, like.key_size()}, noise(++seed_)),
+                           .v = store_.make(like.v.format, {1, kKeys, 1, like.value_size()}, noise(++seed_)),
+                           .out = store_.allocate(Format::f32, {1, tokens, 3, like.value_size()}),
+                           .mask = store_.make(Format::f16, {tokens, kKeys}, mask),
+                           .sinks = store_.make(Format::f32, {3}, noise(++seed_)),
+                           .rules = {.causal = true}};
+        return agrees(op.out, kTolerance, [&](Backend& backend) { backend.run(op, {threads_, techniques}); });
+    }
+
+    void warn(std::string_view kernel, Format format) const {
+        settings_.log(LogLevel::warning,
+                      text(backend_.name(), ": ", kernel, " gave a wrong result for ", info(format).name,
+                           " in its self-test on ", backend_.status().description, ", and is turned off"));
+    }
+
+    Verdict refuse(std::string_view kernel, Format format) const {
+        warn(kernel, format);
+        return {.refusal = text(kernel, " failed its self-test for ", info(format).name)};
+    }
+
+    Backend& backend_;
+    const Settings& settings_;
+    TensorStore store_;
+    uint32_t seed_ = 0;
+    const Threads threads_ = Threads::serial(4);
+};
+
+using Kind = std::tuple<Format, Format, int64_t, int64_t>;
+
+Kind kind_of(const Attention& op) { return {op.k.format, op.v.format, op.key_size(), op.value_size()}; }
+Kind kind_of(const Matmul& op) { return {op.weights.format, op.x.format, 0, 0}; }
+Kind kind_of(const Append& op) { return {op.k_cache.format, op.v_cache.value_or(op.k_cache).format, 0, 0}; }
+Kind kind_of(const Merge& op) { return {op.out.format, op.out.format, 0, 0}; }
+
+}  // namespace
+
+const Verdict& self_test(Backend& backend, OpRef op, const Settings& settings) {
+    // Never destroyed, since a host may compute while it exits.
+    static auto* const mutex = new std::mutex;
+    static auto* const verdicts = new std::map<std::tuple<std::string_view, size_t, Kind>, Verdict>;
+    const std::lock_guard lock(*mutex);
+    const std::tuple key(backend.name(), op.index(), std::visit([](auto* one) { return kind_of(*one); }, op));
+    if (const auto found = verdicts->find(key); found != verdicts->end()) return found->second;
+    const Verdict verdict =
+        std::visit([&](auto* one) { return Examiner(backend, settings).examine(*one); }, op);
+    return verdicts->emplace(key, verdict).first->second;
+}
+
+}  // namespace tilewise

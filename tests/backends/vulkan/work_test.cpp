@@ -1,0 +1,157 @@
+// How the Vulkan back end goes about its work: what it skips, copies, records and submits.
+#include "backends/reference/reference_backend.h"
+#include "backends/vulkan/vulkan_backend.h"
+#include "bench/mirror.h"
+#include "samples/random_weights.h"
+#include "schedule/held_plan.h"
+#include "support/backends.h"
+#include "support/batch.h"
+
+namespace tilewise::test {
+namespace {
+
+using vulkan::Tuning;
+using vulkan::VulkanBackend;
+using Work = BackendTest;
+
+std::vector<BackendUnderTest> staging_backend() {
+    std::vector<BackendUnderTest> backends = gpu_backends();
+    if (!backends.empty()) backends.resize(1);
+    return backends;
+}
+
+TEST_P(Work, HiddenBlocksAreNeitherVisitedNorCopied) {
+    Problem problem({.queries = 128, .keys = 2048, .heads = 2});
+    problem.set_mask([](int64_t token, int64_t key) { return key / 256 == token / 32; });
+    const Report marked = run(problem.op);
+    EXPECT_TRUE(matches_reference(problem.op));
+    EXPECT_EQ(std::tuple(marked.blocks.hidden, marked.blocks.clear, marked.blocks.mixed),
+              std::tuple(8 * 28, 8 * 4, 0));
+    const int64_t copied = backend_->traffic().bytes_copied;
+
+    const Report unmarked = run(problem.op, 2, {.marking = false});
+    EXPECT_EQ(std::tuple(unmarked.blocks.hidden, unmarked.blocks.mixed), std::tuple(0, 8 * 32));
+    const double hidden_bytes = 2.0 * 1024 * 128;
+    EXPECT_NEAR(backend_->traffic().bytes_copied - 2 * copied, hidden_bytes, hidden_bytes / 20);
+}
+
+TEST_P(Work, APlanIsRecordedOnceAndReplayedAsItsCacheGrows) {
+    Batch batch(noise_sequences({.heads = 4, .kv_heads = 2}, {{1, 1500}, {20, 1500}}), {Packing::packed},
+                {Packing::paged});
+    batch.op.rules.causal = true;
+    bench::Mirror mirror(*backend_);
+    Attention resident = mirror.of(batch.op);
+    HeldPlan plan(resident, 1500, Device::vulkan, *backend_, options_for(8));
+    for (const int64_t length : {0, 1, 64, 65, 700, 1500, 30}) {
+        resident.key_sequences.lengths = batch.op.key_sequences.lengths =
+            make_indices(batch.store, {length, 1500 - length});
+        plan.run(resident, Threads(2), nullptr, 0);
+        mirror.fetch();
+        EXPECT_TRUE(matches_reference(batch.op)) << length;
+    }
+    const Traffic traffic = backend_->traffic();
+    EXPECT_EQ(std::pair(traffic.recordings, traffic.replays), std::pair(int64_t{1}, int64_t{6}));
+    EXPECT_LT(traffic.bytes_copied, 7 * 4000) << "only tables should move";
+}
+
+TEST_P(Work, IsCutIntoSubmissionsOfBoundedCost) {
+    const Problem problem({.queries = 256, .keys = 1024});
+    run(problem.op, 1);
+    EXPECT_EQ(backend_->traffic().submissions, 1);
+    const std::vector<uint32_t> whole = problem.bits();
+
+    problem.clear_outputs();
+    const int64_t multiply_adds = int64_t{256} * 1024 * 128;
+    VulkanBackend hasty(Tuning{.submission_cost = multiply_adds / 8.0});
+    hasty.run(problem.op, options_for(1));
+    EXPECT_GE(hasty.traffic().submissions, 8);
+    EXPECT_EQ(problem.bits(), whole);
+}
+
+TEST_P(Work, HostWeightsGoInPiecesAndOnlyThoseOfChosenExperts) {
+    TensorStore store;
+    const Matmul op{random_weights(store, Format::q8_0, {8, 200, 1024}, 1),
+                    store.make(Format::f32, {3, 1, 1024}, noise(2)), store.allocate(Format::f32, {3, 1, 200}),
+                    store.make(Format::i32, {3, 1},
+                               [](auto, auto, int64_t token, auto) { return token == 1 ? 2.0F : 6.0F; })};
+    ReferenceBackend().multiply(op, Threads(1));
+    const Tensor expected = store.copy(op.out);
+    fill(op.out, constant(0));
+    VulkanBackend cramped(Tuning{.submission_cost = 0x1p30, .piece_bytes = 30'000, .most_pieces = 3});
+    cramped.multiply(op, Threads(1));
+    for (int64_t index = 0; index < 600; ++index)
+        ASSERT_NEAR(op.out.value(0, index % 3, 0, index / 3), expected.value(0, index % 3, 0, index / 3),
+                    1e-3);
+    EXPECT_GT(cramped.traffic().submissions, 10);
+    EXPECT_NEAR(cramped.traffic().bytes_copied, 2.0 * op.weights.stride[1], 25'000);
+}
+
+// A software driver gets loops that are not unrolled, so this is its only run of what a GPU gets.
+TEST_P(Work, UnrolledLoopsGiveTheSameBits) {
+    VulkanBackend plain(Tuning{.unroll = 1, .submission_cost = 0x1p30});
+    VulkanBackend unrolled(Tuning{.unroll = 4, .submission_cost = 0x1p30});
+    for (const int64_t queries : {1, 20}) {
+        const Problem problem({.queries = queries, .keys = 200, .heads = 2});
+        plain.run(problem.op, options_for(2));
+        const std::vector<uint32_t> expected = problem.bits();
+        problem.clear_outputs();
+        unrolled.run(problem.op, options_for(2));
+        EXPECT_EQ(problem.bits(), expected);
+
+        TensorStore store;
+        Matmul op{random_weights(store, Format::q4_0, {70, 320}, 1),
+                  store.make(Format::f32, {queries, 320}, noise(2)),
+                  store.allocate(Format::f32, {queries, 70})};
+        plain.multiply(op, Threads(1));
+        const Tensor first = std::exchange(op.out, store.allocate(Format::f32, {queries, 70}));
+        unrolled.multiply(op, Threads(1));
+        EXPECT_TRUE(std::equal(first.data, first.data + spanned_bytes(first), op.out.data));
+    }
+}
+
+// Likewise for the shaders that are compiled for one format.
+TEST_P(Work, SpecializedShadersGiveTheSameBits) {
+    VulkanBackend general(Tuning{.specializes_every_cache = false, .submission_cost = 0x1p30});
+    VulkanBackend special(Tuning{.specializes_every_cache = true, .submission_cost = 0x1p30});
+    for (size_t index = 0; index < kCacheFormats.size(); index += 2) {
+        const Problem problem(
+            {.keys = 200, .heads = 2, .k = kCacheFormats[index], .v = kCacheFormats[index + 1]});
+        general.run(problem.op, options_for(2));
+        const std::vector<uint32_t> expected = problem.bits();
+        problem.clear_outputs();
+        special.run(problem.op, options_for(2));
+        EXPECT_EQ(problem.bits(), expected);
+    }
+}
+
+TEST_P(Work, MatricesServeAFloat16CacheWhereTheDeviceHasThem) {
+    const Problem problem({.queries = 40, .keys = 300, .heads = 2});
+    const bool has_matrices = vulkan::Adapter::best().matrices.has_value();
+    EXPECT_EQ(run(problem.op).matrix_tiles, has_matrices ? 3 : 0);
+    const std::vector<uint32_t> first = problem.bits();
+    EXPECT_EQ(run(problem.op, 2, {.matrices = false}).matrix_tiles, 0);
+    EXPECT_TRUE(matches_reference(problem.op));
+    EXPECT_EQ(problem.bits() != first, has_matrices);
+}
+
+TEST_P(Work, TheLongestLoopsRunToTheirEnd) {
+    Problem problem(
+        {.queries = 9, .keys = 600, .key_size = kMaxHeadSize, .k = Format::f32, .v = Format::f16});
+    problem.op.qv = problem.store.copy(problem.op.q);
+    for (const int64_t queries : {9, 1}) {
+        for (Tensor* tensor : {&problem.op.q, &*problem.op.qv, &problem.op.out}) tensor->shape[1] = queries;
+        problem.op.lse.reset();
+        run(problem.op, 1);
+        EXPECT_TRUE(matches_reference(problem.op));
+
+        const Tensor ones = problem.store.make(Format::f16, {queries, 65'535}, constant(1));
+        const Matmul op{ones, ones, problem.store.allocate(Format::f32, {queries, queries})};
+        backend_->multiply(op, Threads(1));
+        EXPECT_EQ(op.out.value(0, 0, 0, 0), 65'535);
+    }
+}
+
+TILEWISE_TEST_ON(staging_backend(), Work);
+
+}  // namespace
+}  // namespace tilewise::test

@@ -1,0 +1,42 @@
+"""The conformance suite on two releases of lavapipe, under the validation layer."""
+
+import re
+
+import pytest
+
+VALIDATION = {
+    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+}
+COMPLAINT = re.compile(r"Validation (Error|Warning)|VUID-|SYNC-HAZARD")
+
+
+@pytest.fixture(params=["debian", "newer"])
+def driver(request, build, lavapipe):
+    """Its variables, what `doctor` says of it, and where the tests keep their tensors."""
+    if request.param == "debian":
+        return lavapipe | VALIDATION | {"LP_NATIVE_VECTOR_WIDTH": 256}, "subgroups of 8;", "staged"
+    variables = {
+        "VK_DRIVER_FILES": next((build / "mesa/share/vulkan/icd.d").glob("lvp_icd*.json")),
+        "VK_LAYER_PATH": build / "mesa/share/vulkan/explicit_layer.d",
+        "LD_LIBRARY_PATH": build / "mesa/lib",
+        "LP_NATIVE_VECTOR_WIDTH": 512,
+    }
+    return variables | VALIDATION, "subgroups of 16, cooperative matrices;", "mirrored"
+
+
+def test_the_driver_is_the_one_meant(tilewise, driver):
+    variables, description, _ = driver
+    done = tilewise("doctor", "true", TILEWISE_DEVICES="vulkan", **variables)
+    assert f"{description} self-test passed" in done.stdout
+
+
+def test_the_layer_notices_a_missing_barrier(engine_tests, driver):
+    assert "SYNC-HAZARD" in engine_tests("*VulkanFaults.MissingBarrier", **driver[0])[1].replace("_", "-")
+
+
+def test_conformance(engine_tests, driver):
+    variables, _, memory = driver
+    passed, output = engine_tests(f"*/vulkan_{memory}:*/vulkan:On/Work.*", **variables)
+    assert passed > 80
+    assert not COMPLAINT.search(output), output[:6000]
