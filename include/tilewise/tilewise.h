@@ -104,6 +104,10 @@ TILEWISE_API tilewise_status tilewise_context_set(tilewise_context* context, int
 /* Zero restores the default, which is OpenMP's. */
 TILEWISE_API tilewise_status tilewise_context_set_threads(tilewise_context* context, int32_t threads);
 
+/* Says how many tokens the coming steps have, or -1, the default, if that is unknown. It decides whether ops
+ * on host memory move to a GPU, and whether a GPU's commands are replayed. A wrong hint costs only time. */
+TILEWISE_API tilewise_status tilewise_context_set_batch_hint(tilewise_context* context, int64_t tokens);
+
 /* Must call task(task_data, i) once for each i in [0, count), on any threads and in any order, and return
  * when all have returned. Tasks never wait for one another. */
 typedef void (*tilewise_parallel_for)(void* pool, int32_t count, void (*task)(void* task_data, int32_t i),

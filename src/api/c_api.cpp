@@ -63,6 +63,10 @@ tilewise_status tilewise_context_set_threads(tilewise_context* context, int32_t 
     return scheduled(context, [&](Scheduler& scheduler) { scheduler.threads().set_count(threads); });
 }
 
+tilewise_status tilewise_context_set_batch_hint(tilewise_context* context, int64_t tokens) {
+    return scheduled(context, [&](Scheduler& scheduler) { scheduler.set_batch_hint(tokens); });
+}
+
 tilewise_status tilewise_context_set_parallel_for(tilewise_context* context,
                                                   tilewise_parallel_for parallel_for, void* pool) {
     return scheduled(context,

@@ -34,6 +34,11 @@ void Scheduler::set(Setting setting, std::string_view value) {
     if (setting == Setting::stats) write_stats_at_exit(settings_.stats_file());
 }
 
+void Scheduler::set_batch_hint(int64_t tokens) {
+    if (tokens < -1) reject("tokens: must be -1, for unknown, or more, not ", tokens);
+    batch_hint_ = tokens;
+}
+
 std::unique_ptr<DeviceBuffer> Scheduler::allocate(Device device, int64_t bytes) {
     const auto placement = std::ranges::find(backends_, device, &Placement::device);
     if (placement == backends_.end())

@@ -16,6 +16,7 @@ public:
     explicit Scheduler(Settings settings, std::vector<Placement> backends = available_backends());
 
     void set(Setting setting, std::string_view value);
+    void set_batch_hint(int64_t tokens);
     Threads& threads() { return threads_; }
 
     std::unique_ptr<DeviceBuffer> allocate(Device device, int64_t bytes);
@@ -35,6 +36,7 @@ private:
     Settings settings_;
     std::vector<Placement> backends_;
     Threads threads_;
+    int64_t batch_hint_ = -1;
 };
 
 }  // namespace tilewise
