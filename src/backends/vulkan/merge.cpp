@@ -5,18 +5,21 @@ namespace tilewise::vulkan {
 
 void encode(const Merge& op, Stream& stream) {
     if (op.out.empty()) return;
-    const auto [parts, address] = stream.table<jobs::Part>(std::ssize(op.parts));
-    for (size_t index = 0; index < parts.size(); ++index)
-        parts[index] = {input_view(stream.staging(), op.parts[index].out),
-                        input_view(stream.staging(), op.parts[index].lse)};
     Output out(stream, op.out);
     std::optional<Output> lse;
     if (op.lse) lse.emplace(stream, *op.lse);
+    const jobs::Part result{out.view(), lse ? lse->view() : jobs::View{}};
+
+    // Mesa's software driver reads through one entry past a loop's end, so that must point at something.
+    const auto [parts, address] = stream.table<jobs::Part>(std::ssize(op.parts) + 1);
+    for (size_t index = 0; const Merge::Part& part : op.parts)
+        parts[index++] = {input_view(stream.staging(), part.out), input_view(stream.staging(), part.lse)};
+    parts.back() = {{.address = address}, {.address = address}};
 
     const auto [batches, tokens, heads, size] = op.out.shape;
-    const jobs::Merge job{.result = {out.view(), lse ? lse->view() : jobs::View{}},
+    const jobs::Merge job{.result = result,
                           .parts = address,
-                          .count = static_cast<uint32_t>(parts.size()),
+                          .count = static_cast<uint32_t>(op.parts.size()),
                           .tokens = static_cast<uint32_t>(tokens),
                           .heads = static_cast<uint32_t>(heads)};
     constexpr double kPartCost = 0x1p14;

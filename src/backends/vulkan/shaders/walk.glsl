@@ -126,7 +126,8 @@ void walk_leg() {
     for (uint step = pass.first_step; step < end_step; ++step) {
         const uint block = first_block + step * tile.spans;
         uvec4 marked = mark_by_rules(block);
-        if (marks != 0) marked = WordQuads(marks).at[block];
+        // Mesa's software driver also makes this read for the step past the end.
+        if (marks != 0) marked = WordQuads(marks).at[block < end_block ? block : 0];
         block_mark = marked.z;
         if (block_mark == kHidden) continue;
         visited += block_mark == kClear ? uvec2(1, 0) : uvec2(0, 1);
