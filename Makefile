@@ -25,7 +25,7 @@ configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,$$(command 
 conda_install = command -v micromamba >/dev/null || { echo "These tests need micromamba; install that first." >&2; exit 1; }; \
 	micromamba create --yes --quiet --channel conda-forge --prefix
 
-.PHONY: all run test test-build test-sanitized newer-mesa test-vulkan test-hosts test-pytorch test-wheel bench-pytorch bench-models lint demo clean
+.PHONY: all run test test-build test-sanitized newer-mesa test-vulkan test-hosts test-pytorch test-wheel bench-pytorch bench-scheduler bench-models lint demo clean
 .NOTPARALLEL:
 
 all:
@@ -50,7 +50,8 @@ test-build: $(VENV)/ready
 test-sanitized:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	@$(call configure,$(BUILD)/sanitized) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_SANITIZE=ON
-	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention example_paged_decode
+	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention example_paged_decode \
+		example_replayed_decode
 	RC_PARAMS='$(SANITIZED_CASES)' ctest --test-dir $(BUILD)/sanitized -j $(JOBS) --output-on-failure --no-tests=error
 
 newer-mesa:
@@ -72,6 +73,9 @@ test-wheel: test-build
 
 bench-pytorch: test-build $(VENV)/pytorch
 	$(WITH_PACKAGE) $(VENV)/bin/python bench/beside_pytorch.py
+
+bench-scheduler: test-build
+	$(BUILD)/bin/scheduler_costs
 
 bench-models: all $(VENV)/ready
 	@$(VENV)/bin/python demo/get_llama_cpp.py $(BUILD)/demo llama-batched-bench

@@ -29,13 +29,13 @@ std::vector<Attention> make_layers(Workload& work) {
     return layers;
 }
 
+}  // namespace
+
 double median(std::vector<double> values) {
     const auto middle = values.begin() + static_cast<int64_t>(values.size() / 2);
     std::nth_element(values.begin(), middle, values.end());
     return *middle;
 }
-
-}  // namespace
 
 Measurement measure(const Case& shape, Backend& backend, const RunOptions& options, const Floor& floor,
                     double seconds) {

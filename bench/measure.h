@@ -19,6 +19,8 @@ struct Measurement {
     std::optional<double> cost;  // the time over that of the case's baseline
 };
 
+double median(std::vector<double> values);
+
 // Runs at least three rounds, and more until `seconds` have passed.
 Measurement measure(const Case& shape, Backend& backend, const RunOptions& options, const Floor& floor,
                     double seconds);

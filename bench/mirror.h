@@ -11,6 +11,10 @@ class Mirror {
 public:
     explicit Mirror(Backend& backend) : backend_(backend) {}
 
+    // Keeps the order and the gaps of the axes. If they are not aligned, all strides are multiplied until
+    // they are.
+    Tensor copy(const Tensor& tensor, Access access);
+
     // The op with a copy of each tensor.
     template <class AnyOp>
     AnyOp of(AnyOp op) {
@@ -29,10 +33,6 @@ private:
         std::vector<std::byte> bytes;
         std::unique_ptr<DeviceBuffer> buffer;
     };
-
-    // Keeps the order and the gaps of the axes. If they are not aligned, all strides are multiplied until
-    // they are.
-    Tensor copy(const Tensor& tensor, Access access);
 
     Backend& backend_;
     std::vector<Copy> copies_;

@@ -22,7 +22,8 @@ struct BenchOptions {
 // Returns only if the program could not be started.
 int run_program(std::vector<std::string> command);
 int run_bench(const BenchOptions& options);
-int explain(const bench::Case& shape, const RunOptions& options);
+int explain(const bench::Case& shape, const RunOptions& options, int64_t batch_hint);
+int tune();
 int doctor(const std::vector<std::string>& programs);
 
 }  // namespace tilewise::cli

@@ -6,6 +6,7 @@
 #include "commands.h"
 #include "core/error.h"
 #include "plan/planner.h"
+#include "schedule/account.h"
 
 namespace tilewise::cli {
 namespace {
@@ -109,9 +110,37 @@ void explain_splits(const Plan& plan, const DeviceTraits& device, Techniques tec
               << percent(busiest, total) << "% of the work.\n";
 }
 
+// For tensors in host memory.
+void explain_placement(const bench::Workload& work, int64_t batch_hint) {
+    const Attention& op = work.op;
+    const Settings settings = Settings::from_environment();
+    const Placer placer(settings, available_backends());
+    Decision decision;
+    try {
+        decision = placer.place(&op, batch_hint, std::nullopt);
+    } catch (const Unsupported& refusal) {
+        std::cout << "Device   none: " << refusal.what() << ".\n";
+        return;
+    }
+    std::cout << "Device   " << decision.text() << ".\n";
+    if (decision.device() == Device::cpu) {
+        std::cout << "Copies   none, and nothing to replay.\n";
+        return;
+    }
+    const int64_t cache_bytes = work.visible_keys * op.kv_heads() * (op.k.row_bytes() + op.v.row_bytes());
+    std::cout << "         The tiles above are the cpu's; a GPU has its own sizes.\n"
+              << "Copies   up: " << spanned_bytes(op.q) << " bytes of q, "
+              << (op.mask ? spanned_bytes(*op.mask) : 0) << " of the mask and " << cache_bytes
+              << " of visible keys. Down: " << spanned_bytes(op.out) << " of out.\n"
+              << "Replay   "
+              << (op.mask ? "none, because the host needs the marks to know which keys to upload"
+                          : replay_rule(batch_hint == kUnknownBatch ? tokens_of(&op) : batch_hint))
+              << ".\n";
+}
+
 }  // namespace
 
-int explain(const bench::Case& shape, const RunOptions& options) {
+int explain(const bench::Case& shape, const RunOptions& options, int64_t batch_hint) {
     const bench::Workload work = bench::describe_case(shape);
     const cpu::KernelSet& kernels = cpu::best_kernels();
     cpu::CpuPlan planned(kernels);
@@ -123,6 +152,7 @@ int explain(const bench::Case& shape, const RunOptions& options) {
     draw_map(work.op, plan);
     explain_tiles(work.op, plan, device, options.techniques);
     explain_splits(plan, device, options.techniques);
+    explain_placement(work, batch_hint);
     return 0;
 }
 

@@ -100,13 +100,13 @@ private:
     const CLI::App* shape_flags_ = nullptr;
 };
 
-int explain_one(const WorkFlags& flags) {
+int explain_one(const WorkFlags& flags, int64_t batch_hint) {
     const std::vector<bench::Case> cases = flags.cases();
     if (cases.size() > 1 && flags.names_cases()) {
         reject("case: that matches ", cases.size(), " cases, such as ", cases[0].name, " and ",
                cases[1].name);
     }
-    return explain(cases.size() == 1 ? cases[0] : flags.custom_case(), flags.run_options());
+    return explain(cases.size() == 1 ? cases[0] : flags.custom_case(), flags.run_options(), batch_hint);
 }
 
 int dispatch(int argc, char** argv) {
@@ -136,6 +136,13 @@ int dispatch(int argc, char** argv) {
     CLI::App& explain_command =
         *app.add_subcommand("explain", "Draw a mask's block map, and give the plan and its reasons");
     explain_flags.add_to(explain_command);
+    int64_t batch_hint = kUnknownBatch;
+    explain_command.add_option("--batch-hint", batch_hint, "The tokens in the step, or -1 for unknown")
+        ->check(CLI::Range(kUnknownBatch, kMaxLength))
+        ->capture_default_str();
+
+    const CLI::App& tune_command =
+        *app.add_subcommand("tune", "Measure and store the batch from which the GPU wins");
 
     CLI::App& doctor_command =
         *app.add_subcommand("doctor", "List devices, instruction sets and hosts, and self-test");
@@ -152,7 +159,8 @@ int dispatch(int argc, char** argv) {
         bench.run = bench_flags.run_options();
         return run_bench(bench);
     }
-    if (explain_command.parsed()) return explain_one(explain_flags);
+    if (explain_command.parsed()) return explain_one(explain_flags, batch_hint);
+    if (tune_command.parsed()) return tune();
     if (doctor_command.parsed()) return doctor(programs);
     std::cerr << app.help();
     return kExitUsage;

@@ -6,3 +6,7 @@ set_tests_properties(example_attention PROPERTIES PASS_REGULAR_EXPRESSION "^1 2 
 add_executable(example_paged_decode paged_decode.cpp)
 target_link_libraries(example_paged_decode PRIVATE tilewise::tilewise)
 add_test(NAME example_paged_decode COMMAND example_paged_decode)
+
+add_executable(example_replayed_decode replayed_decode.cpp)
+target_link_libraries(example_replayed_decode PRIVATE tilewise::tilewise)
+add_test(NAME example_replayed_decode COMMAND example_replayed_decode)

@@ -4,7 +4,9 @@ add_library(tilewise_objects OBJECT
     api/buffers.cpp
     api/c_api.cpp
     api/descriptions.cpp
+    api/graphs.cpp
     api/guard.cpp
+    backends/backend.cpp
     backends/cpu/cpu_backend.cpp
     backends/cpu/cpu_plan.cpp
     backends/cpu/finish.cpp
@@ -21,6 +23,8 @@ add_library(tilewise_objects OBJECT
     core/exact_row.cpp
     core/matmul.cpp
     core/merge.cpp
+    core/operation.cpp
+    core/row_op.cpp
     core/sequences.cpp
     core/tensor.cpp
     core/threads.cpp
@@ -31,12 +35,19 @@ add_library(tilewise_objects OBJECT
     plan/planner.cpp
     samples/owned_tensor.cpp
     samples/random_weights.cpp
+    schedule/account.cpp
     schedule/devices.cpp
+    schedule/graph.cpp
     schedule/held_plan.cpp
+    schedule/host_copies.cpp
+    schedule/memory_layout.cpp
+    schedule/placer.cpp
+    schedule/schedule.cpp
     schedule/scheduler.cpp
     schedule/self_test.cpp
     schedule/settings.cpp
-    schedule/stats.cpp)
+    schedule/stats.cpp
+    schedule/tuning_file.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     target_sources(tilewise_objects PRIVATE backends/cpu/isa/avx2.cpp backends/cpu/isa/avx512.cpp)
 endif()

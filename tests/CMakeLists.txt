@@ -7,6 +7,7 @@ add_executable(tilewise_tests
     api/batch_arguments_test.cpp
     api/buffers_test.cpp
     api/c_api_test.cpp
+    api/graphs_test.cpp
     api/matmul_test.cpp
     api/plans_test.cpp
     backends/conformance/append_test.cpp
@@ -19,12 +20,14 @@ add_executable(tilewise_tests
     backends/conformance/merge_test.cpp
     backends/conformance/plans_test.cpp
     backends/conformance/properties_test.cpp
+    backends/conformance/row_ops_test.cpp
     backends/conformance/terms_test.cpp
     backends/cpu/workspace_test.cpp
     core/attention_test.cpp
     core/codec_test.cpp
     plan/batches_test.cpp
     plan/planner_test.cpp
+    schedule/graphs_test.cpp
     schedule/scheduler_test.cpp
     schedule/settings_test.cpp
     support/allocations.cpp

@@ -11,12 +11,14 @@ def build():
 
 
 @pytest.fixture(autouse=True)
-def no_settings(monkeypatch):
+def no_settings(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
     for name in [
         "TILEWISE_DEVICES",
         "TILEWISE_OPS",
         "TILEWISE_LOG",
         "TILEWISE_STATS",
+        "TILEWISE_OFFLOAD_MIN_BATCH",
         "LLAMA_ARG_FLASH_ATTN",
     ]:
         monkeypatch.delenv(name, raising=False)

@@ -91,10 +91,11 @@ TILEWISE_API tilewise_status tilewise_context_create(tilewise_context** context)
 TILEWISE_API void tilewise_context_destroy(tilewise_context* context);
 
 enum tilewise_setting {
-    TILEWISE_SETTING_DEVICES = 1, /* As TILEWISE_DEVICES. */
-    TILEWISE_SETTING_OPS = 2,     /* As TILEWISE_OPS. */
-    TILEWISE_SETTING_LOG = 3,     /* As TILEWISE_LOG. */
-    TILEWISE_SETTING_STATS = 4    /* As TILEWISE_STATS. There is one file for the whole process. */
+    TILEWISE_SETTING_DEVICES = 1,          /* As TILEWISE_DEVICES. */
+    TILEWISE_SETTING_OPS = 2,              /* As TILEWISE_OPS. */
+    TILEWISE_SETTING_LOG = 3,              /* As TILEWISE_LOG. */
+    TILEWISE_SETTING_STATS = 4,            /* As TILEWISE_STATS. There is one file for the whole process. */
+    TILEWISE_SETTING_OFFLOAD_MIN_BATCH = 5 /* As TILEWISE_OFFLOAD_MIN_BATCH. */
 };
 
 /* Overrides a variable. `setting` is a tilewise_setting; an empty value restores the default. */
@@ -123,9 +124,9 @@ TILEWISE_API tilewise_status tilewise_context_set_parallel_for(tilewise_context*
 enum tilewise_device { TILEWISE_DEVICE_CPU = 1, TILEWISE_DEVICE_VULKAN = 2 };
 
 /* `device` is a tilewise_device. The contents start undefined. A buffer may outlive its context, and be used
- * with others. An op runs on the GPU that holds any of its tensors; there, a tensor's data and strides must
- * be multiples of the size of a value (2 for blocks, but 1 for MXFP4), and I32 and I64 tensors must stay on
- * the host. */
+ * with others. An op runs on the GPU that holds its weights or its cache. In a GPU's buffer, a tensor's data
+ * and strides should be multiples of the size of a value (2 for blocks), and I32 and I64 tensors are refused.
+ */
 TILEWISE_API tilewise_status tilewise_buffer_create(tilewise_context* context, int32_t device, size_t size,
                                                     tilewise_buffer** buffer);
 
@@ -323,6 +324,79 @@ typedef struct tilewise_matmul_desc {
 
 /* A call that is refused has written nothing. */
 TILEWISE_API tilewise_status tilewise_matmul(tilewise_context* context, const tilewise_matmul_desc* desc);
+
+/* ---- The rest of a decoder layer ---- */
+
+/* In these three, every tensor is float, and the inputs broadcast to `out` as in NumPy. `out` may be the very
+ * same view as an input, and must otherwise share no byte with one. */
+
+/* out = x / sqrt(mean(x * x) + epsilon) * weights, with the mean along the last axis. */
+typedef struct tilewise_rms_norm_desc {
+    size_t struct_size;
+    const tilewise_tensor* x;
+    const tilewise_tensor* weights; /* may be null */
+    const tilewise_tensor* out;
+    double epsilon;
+} tilewise_rms_norm_desc;
+
+/* out = a + b */
+typedef struct tilewise_add_desc {
+    size_t struct_size;
+    const tilewise_tensor* a;
+    const tilewise_tensor* b;
+    const tilewise_tensor* out;
+} tilewise_add_desc;
+
+enum tilewise_activation {
+    TILEWISE_ACTIVATION_NONE = 0,
+    TILEWISE_ACTIVATION_SILU = 1,
+    TILEWISE_ACTIVATION_GELU_TANH = 2
+};
+
+/* out = activation(gate) * up */
+typedef struct tilewise_gate_desc {
+    size_t struct_size;
+    const tilewise_tensor* gate;
+    const tilewise_tensor* up;
+    const tilewise_tensor* out;
+    int64_t activation; /* A tilewise_activation. */
+} tilewise_gate_desc;
+
+TILEWISE_API tilewise_status tilewise_rms_norm(tilewise_context* context, const tilewise_rms_norm_desc* desc);
+TILEWISE_API tilewise_status tilewise_add(tilewise_context* context, const tilewise_add_desc* desc);
+TILEWISE_API tilewise_status tilewise_gate(tilewise_context* context, const tilewise_gate_desc* desc);
+
+/* ---- Graphs ---- */
+
+/* Ops that run in the order in which they were added. It belongs to its context, and must be destroyed before
+ * it. */
+typedef struct tilewise_graph tilewise_graph;
+
+TILEWISE_API tilewise_status tilewise_graph_create(tilewise_context* context, tilewise_graph** graph);
+
+/* Null is allowed. */
+TILEWISE_API void tilewise_graph_destroy(tilewise_graph* graph);
+
+/* Sets the data, strides and buffer of a tensor that has its type, rank and shape. The graph gives it memory,
+ * on whichever device needs it, from its first op to its last. Views within it are allowed. */
+TILEWISE_API tilewise_status tilewise_graph_temporary(tilewise_graph* graph, tilewise_tensor* tensor);
+
+enum tilewise_op {
+    TILEWISE_OP_ATTENTION = 1,
+    TILEWISE_OP_APPEND = 2,
+    TILEWISE_OP_MERGE = 3,
+    TILEWISE_OP_MATMUL = 4,
+    TILEWISE_OP_RMS_NORM = 5,
+    TILEWISE_OP_ADD = 6,
+    TILEWISE_OP_GATE = 7
+};
+
+/* `op` is a tilewise_op, and `desc` points to its description. That is checked and copied, with its tensors'
+ * views; the memory that they view is read at each run, indices too, and must last as long. */
+TILEWISE_API tilewise_status tilewise_graph_add(tilewise_graph* graph, int32_t op, const void* desc);
+
+/* Checks all the indices first, so a run that is refused has written nothing. */
+TILEWISE_API tilewise_status tilewise_graph_run(tilewise_graph* graph);
 
 #ifdef __cplusplus
 }

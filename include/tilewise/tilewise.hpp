@@ -48,6 +48,9 @@ public:
         throw_on_failure(tilewise_context_set(handle(), setting, value));
     }
     void set_threads(int32_t threads) { throw_on_failure(tilewise_context_set_threads(handle(), threads)); }
+    void set_batch_hint(int64_t tokens) {
+        throw_on_failure(tilewise_context_set_batch_hint(handle(), tokens));
+    }
     void attention(const tilewise_attention_desc& desc) {
         throw_on_failure(tilewise_attention(handle(), &desc));
     }
@@ -55,6 +58,11 @@ public:
     void append(const tilewise_append_desc& desc) { throw_on_failure(tilewise_append(handle(), &desc)); }
     void merge(const tilewise_merge_desc& desc) { throw_on_failure(tilewise_merge(handle(), &desc)); }
     void matmul(const tilewise_matmul_desc& desc) { throw_on_failure(tilewise_matmul(handle(), &desc)); }
+    void rms_norm(const tilewise_rms_norm_desc& desc) {
+        throw_on_failure(tilewise_rms_norm(handle(), &desc));
+    }
+    void add(const tilewise_add_desc& desc) { throw_on_failure(tilewise_add(handle(), &desc)); }
+    void gate(const tilewise_gate_desc& desc) { throw_on_failure(tilewise_gate(handle(), &desc)); }
 
     tilewise_context* handle() { return handle_.get(); }
 
@@ -107,6 +115,39 @@ public:
 
 private:
     std::unique_ptr<tilewise_plan, void (*)(tilewise_plan*)> handle_{nullptr, tilewise_plan_destroy};
+};
+
+// Must not outlive its context.
+class OpGraph {
+public:
+    explicit OpGraph(Context& context) {
+        tilewise_graph* graph = nullptr;
+        throw_on_failure(tilewise_graph_create(context.handle(), &graph));
+        handle_.reset(graph);
+    }
+
+    tilewise_tensor temporary(tilewise_type type, std::initializer_list<int64_t> shape) {
+        tilewise_tensor tensor = dense_tensor(nullptr, type, shape);
+        throw_on_failure(tilewise_graph_temporary(handle(), &tensor));
+        return tensor;
+    }
+
+    void attention(const tilewise_attention_desc& desc) { push(TILEWISE_OP_ATTENTION, &desc); }
+    void append(const tilewise_append_desc& desc) { push(TILEWISE_OP_APPEND, &desc); }
+    void merge(const tilewise_merge_desc& desc) { push(TILEWISE_OP_MERGE, &desc); }
+    void matmul(const tilewise_matmul_desc& desc) { push(TILEWISE_OP_MATMUL, &desc); }
+    void rms_norm(const tilewise_rms_norm_desc& desc) { push(TILEWISE_OP_RMS_NORM, &desc); }
+    void add(const tilewise_add_desc& desc) { push(TILEWISE_OP_ADD, &desc); }
+    void gate(const tilewise_gate_desc& desc) { push(TILEWISE_OP_GATE, &desc); }
+
+    void run() { throw_on_failure(tilewise_graph_run(handle())); }
+
+    tilewise_graph* handle() { return handle_.get(); }
+
+private:
+    void push(tilewise_op op, const void* desc) { throw_on_failure(tilewise_graph_add(handle(), op, desc)); }
+
+    std::unique_ptr<tilewise_graph, void (*)(tilewise_graph*)> handle_{nullptr, tilewise_graph_destroy};
 };
 
 }  // namespace tilewise

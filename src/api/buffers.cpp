@@ -8,9 +8,6 @@ struct tilewise_event {
 namespace tilewise {
 namespace {
 
-// Far more than any device has, and small enough to compute with.
-constexpr size_t kLargestBuffer = size_t{1} << 48;
-
 Device device_of(int32_t device) {
     if (device == TILEWISE_DEVICE_CPU) return Device::cpu;
     if (device == TILEWISE_DEVICE_VULKAN) return Device::vulkan;
@@ -47,7 +44,7 @@ tilewise_status tilewise_buffer_create(tilewise_context* context, int32_t device
                                        tilewise_buffer** buffer) {
     return guarded([&] {
         required("buffer", buffer) = nullptr;
-        if (size == 0 || size > tilewise::kLargestBuffer)
+        if (size == 0 || size > size_t{tilewise::kLargestBuffer})
             tilewise::reject("size: must be 1 to 2^48, not ", size);
         tilewise::with_scheduler(context, [&](tilewise::Scheduler& scheduler) {
             *buffer = new tilewise_buffer{
@@ -56,7 +53,10 @@ tilewise_status tilewise_buffer_create(tilewise_context* context, int32_t device
     });
 }
 
-void tilewise_buffer_destroy(tilewise_buffer* buffer) { delete buffer; }
+// A temporary belongs to its graph.
+void tilewise_buffer_destroy(tilewise_buffer* buffer) {
+    if (buffer != nullptr && !buffer->memory->is_temporary()) delete buffer;
+}
 
 void* tilewise_buffer_data(const tilewise_buffer* buffer) {
     return buffer != nullptr ? buffer->memory->data() : nullptr;

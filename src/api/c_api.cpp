@@ -15,6 +15,7 @@ Setting setting_of(int32_t setting) {
         case TILEWISE_SETTING_OPS: return Setting::ops;
         case TILEWISE_SETTING_LOG: return Setting::log;
         case TILEWISE_SETTING_STATS: return Setting::stats;
+        case TILEWISE_SETTING_OFFLOAD_MIN_BATCH: return Setting::offload_min_batch;
         default: reject("setting: ", setting, " is not a tilewise_setting");
     }
 }
@@ -125,4 +126,16 @@ tilewise_status tilewise_merge(tilewise_context* context, const tilewise_merge_d
 
 tilewise_status tilewise_matmul(tilewise_context* context, const tilewise_matmul_desc* desc) {
     return tilewise::run_one(context, tilewise::read_matmul, desc);
+}
+
+tilewise_status tilewise_rms_norm(tilewise_context* context, const tilewise_rms_norm_desc* desc) {
+    return tilewise::run_one(context, tilewise::read_rms_norm, desc);
+}
+
+tilewise_status tilewise_add(tilewise_context* context, const tilewise_add_desc* desc) {
+    return tilewise::run_one(context, tilewise::read_add, desc);
+}
+
+tilewise_status tilewise_gate(tilewise_context* context, const tilewise_gate_desc* desc) {
+    return tilewise::run_one(context, tilewise::read_gate, desc);
 }

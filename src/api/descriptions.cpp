@@ -12,6 +12,9 @@ constexpr size_t kFirstSequencesSize = offsetof(tilewise_sequences, page_table) 
 constexpr size_t kFirstAppendSize = offsetof(tilewise_append_desc, rotary_interleaved) + sizeof(int64_t);
 constexpr size_t kFirstMergeSize = offsetof(tilewise_merge_desc, lse) + sizeof(void*);
 constexpr size_t kFirstMatmulSize = offsetof(tilewise_matmul_desc, experts) + sizeof(void*);
+constexpr size_t kFirstRmsNormSize = offsetof(tilewise_rms_norm_desc, epsilon) + sizeof(double);
+constexpr size_t kFirstAddSize = offsetof(tilewise_add_desc, out) + sizeof(void*);
+constexpr size_t kFirstGateSize = offsetof(tilewise_gate_desc, activation) + sizeof(int64_t);
 
 constexpr int64_t kMostMergedParts = 65'536;
 
@@ -66,7 +69,7 @@ void place_in(const DeviceBuffer& buffer, std::string_view name, Tensor& tensor)
         reinterpret_cast<uintptr_t>(lowest_byte(tensor)) - reinterpret_cast<uintptr_t>(buffer.data());
     if (!tensor.empty() && (offset > room || static_cast<uintptr_t>(spanned_bytes(tensor)) > room - offset))
         reject(name, ": it does not lie within its buffer of ", room, " bytes");
-    if (buffer.device() == Device::cpu) return;
+    if (buffer.device() == Device::cpu && !buffer.is_temporary()) return;
     if (is_index(tensor.format)) reject(name, ": I32 and I64 tensors must be in host memory");
     tensor.buffer = &buffer;
 }
@@ -99,6 +102,12 @@ Sequences read_sequences(const SequenceNames& names, const tilewise_sequences* g
             read_optional(names[5], sequences.page_table)};
 }
 
+template <class AnyOp>
+AnyOp checked(AnyOp op) {
+    check(op);
+    return op;
+}
+
 bool read_flag(std::string_view name, int64_t value) {
     if (value != 0 && value != 1) reject(name, ": must be 0 or 1, not ", value);
     return value == 1;
@@ -109,6 +118,14 @@ bool read_flag(std::string_view name, int64_t value) {
 void set_dense_strides(tilewise_tensor* tensor) {
     const tilewise_tensor copy = read_sized("tensor", tensor, kFirstTensorSize);
     dense_strides("tensor", format_of("tensor", copy.type), copy.rank, copy.shape, tensor->strides);
+}
+
+Tensor read_temporary(const tilewise_tensor* tensor) {
+    tilewise_tensor copy = read_sized("tensor", tensor, offsetof(tilewise_tensor, buffer) + sizeof(void*));
+    const Format format = format_of("tensor", copy.type);
+    if (is_index(format)) reject("tensor: I32 and I64 tensors must be in host memory");
+    dense_strides("tensor", format, copy.rank, copy.shape, copy.strides);
+    return make_tensor("tensor", nullptr, format, copy.rank, copy.shape, copy.strides);
 }
 
 Attention read_attention(const tilewise_attention_desc* desc) {
@@ -176,10 +193,30 @@ Merge read_merge(const tilewise_merge_desc* desc) {
 
 Matmul read_matmul(const tilewise_matmul_desc* desc) {
     const tilewise_matmul_desc given = read_sized("desc", desc, kFirstMatmulSize);
-    const Matmul op{read_tensor("weights", given.weights), read_tensor("x", given.x),
-                    read_tensor("out", given.out), read_optional("experts", given.experts)};
-    check(op);
-    return op;
+    return checked(Matmul{read_tensor("weights", given.weights), read_tensor("x", given.x),
+                          read_tensor("out", given.out), read_optional("experts", given.experts)});
+}
+
+RowOp read_rms_norm(const tilewise_rms_norm_desc* desc) {
+    const tilewise_rms_norm_desc given = read_sized("desc", desc, kFirstRmsNormSize);
+    return checked(RowOp{RowOp::Kind::rms_norm, read_tensor("x", given.x),
+                         read_optional("weights", given.weights), read_tensor("out", given.out),
+                         static_cast<float>(given.epsilon)});
+}
+
+RowOp read_add(const tilewise_add_desc* desc) {
+    const tilewise_add_desc given = read_sized("desc", desc, kFirstAddSize);
+    return checked(RowOp{RowOp::Kind::add, read_tensor("a", given.a), read_tensor("b", given.b),
+                         read_tensor("out", given.out)});
+}
+
+RowOp read_gate(const tilewise_gate_desc* desc) {
+    const tilewise_gate_desc given = read_sized("desc", desc, kFirstGateSize);
+    constexpr std::array kKinds{RowOp::Kind::product, RowOp::Kind::silu, RowOp::Kind::gelu};
+    if (given.activation < 0 || given.activation >= std::ssize(kKinds))
+        reject("activation: ", given.activation, " is not a tilewise_activation");
+    return checked(RowOp{kKinds[given.activation], read_tensor("gate", given.gate),
+                         read_tensor("up", given.up), read_tensor("out", given.out)});
 }
 
 }  // namespace tilewise

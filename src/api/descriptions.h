@@ -3,10 +3,7 @@
 
 #include <tilewise/tilewise.h>
 
-#include "core/append.h"
-#include "core/attention.h"
-#include "core/matmul.h"
-#include "core/merge.h"
+#include "core/operation.h"
 
 namespace tilewise {
 
@@ -18,5 +15,11 @@ Attention read_attention(const tilewise_attention_desc* desc);
 Append read_append(const tilewise_append_desc* desc);
 Merge read_merge(const tilewise_merge_desc* desc);
 Matmul read_matmul(const tilewise_matmul_desc* desc);
+RowOp read_rms_norm(const tilewise_rms_norm_desc* desc);
+RowOp read_add(const tilewise_add_desc* desc);
+RowOp read_gate(const tilewise_gate_desc* desc);
+
+// Row-major, from its type and shape alone.
+Tensor read_temporary(const tilewise_tensor* tensor);
 
 }  // namespace tilewise

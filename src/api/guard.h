@@ -14,7 +14,7 @@ struct tilewise_context {
 };
 
 struct tilewise_buffer {
-    std::unique_ptr<tilewise::DeviceBuffer> memory;
+    std::shared_ptr<tilewise::DeviceBuffer> memory;
 };
 
 namespace tilewise {

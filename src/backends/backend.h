@@ -50,6 +50,34 @@ struct DeviceStatus {
     bool is_software = false;  // a driver that imitates a GPU on the CPU
 };
 
+constexpr int64_t kUnknownBatch = -1;
+
+// Bytes that move between the host and a buffer.
+struct Transfer {
+    DeviceBuffer* buffer;
+    int64_t offset;
+    std::span<std::byte> host;
+};
+
+struct Task {
+    OpRef op;
+    Techniques techniques;
+    Report report;  // the back end fills it in for an attention
+};
+
+// Ops that run in order on one device. None reads host memory that an earlier one writes, unless that is the
+// CPU.
+struct Run {
+    std::span<Task> tasks;
+    Threads threads;
+    int64_t batch_hint = kUnknownBatch;
+    std::span<const Transfer> uploads;    // before the first op
+    std::span<const Transfer> downloads;  // after the last
+
+    // The hint, or else what the shapes suggest.
+    int64_t batch() const;
+};
+
 // A back end's plan for one attention, which can be run many times.
 class BackendPlan {
 public:
@@ -96,6 +124,10 @@ public:
     // Core's definitions serve any back end that works in host memory.
     virtual void append(const Append& op, const Threads& threads) { append_rows(op, threads); }
     virtual void merge(const Merge& op, const Threads& threads) { merge_rows(op, threads); }
+    virtual void apply(const RowOp& op, const Threads& threads) { compute_rows(op, threads); }
+
+    // The scheduler's one call. By default, it makes those above.
+    virtual void compute(const Run& run);
 };
 
 }  // namespace tilewise

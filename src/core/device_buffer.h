@@ -9,6 +9,9 @@
 
 namespace tilewise {
 
+// Far more than any device has, and small enough to compute with.
+constexpr int64_t kLargestBuffer = int64_t{1} << 48;
+
 // The end of a copy. This one has already come.
 class Event {
 public:
@@ -31,6 +34,9 @@ public:
     virtual Device device() const = 0;
     virtual std::byte* data() const = 0;  // an address on the device
     virtual int64_t size() const = 0;
+
+    // Memory that a graph has yet to find, on whichever device needs it.
+    virtual bool is_temporary() const { return false; }
 
     // The source is free again once the call returns. The target is filled once the event has been waited
     // for.

@@ -8,10 +8,31 @@
 #include "core/attention.h"
 #include "core/matmul.h"
 #include "core/merge.h"
+#include "core/row_op.h"
 
 namespace tilewise {
 
-using OpRef = std::variant<const Attention*, const Append*, const Merge*, const Matmul*>;
+using Operation = std::variant<Attention, Append, Merge, Matmul, RowOp>;
+using OpRef = std::variant<const Attention*, const Append*, const Merge*, const Matmul*, const RowOp*>;
+
+OpRef ref_to(const Operation& op);
+Operation copy_of(OpRef op);
+
+// Null if it is of another kind.
+template <class Kind>
+const Kind* as(OpRef op) {
+    const auto* found = std::get_if<const Kind*>(&op);
+    return found != nullptr ? *found : nullptr;
+}
+
+// The batch that its shapes suggest. The small ops tell nothing, since a row of theirs may be a head, and
+// give 0.
+int64_t tokens_of(OpRef op);
+
+// Those that it has. Their contents may change from run to run, so `check_indices` checks again what follows
+// from them.
+std::vector<Named> indices_of(OpRef op);
+void check_indices(OpRef op);
 
 enum class Access { read, write };
 
@@ -61,6 +82,12 @@ void for_each_tensor(AnyOp& op, Visit visit) {
         each("weights", op.weights);
         each("x", op.x);
         each("out", op.out, Access::write);
+    } else if constexpr (std::same_as<Plain, RowOp>) {
+        each(op.names()[0], op.first);
+        each(op.names()[1], op.second);
+        each("out", op.out, Access::write);
+    } else if constexpr (std::same_as<Plain, Operation>) {
+        std::visit([&](auto& one) { for_each_tensor(one, visit); }, op);
     } else {
         std::visit([&](auto* one) { for_each_tensor(*one, visit); }, op);
     }

@@ -61,6 +61,10 @@ Tensor make_tensor(std::string_view name, void* data, Format format, int rank, c
 // Writes the `rank` strides of a row-major tensor without gaps.
 void dense_strides(std::string_view name, Format format, int rank, const int64_t* shape, int64_t* strides);
 
+inline Tensor bytes_at(std::byte* data, int64_t count) {
+    return {data, Format::boolean, 1, {1, 1, 1, count}, {0, 0, 0, 1}};
+}
+
 // The places [first, first + count) of one of the first three axes, or of the last if it is not in blocks.
 Tensor slice(const Tensor& tensor, int axis, int64_t first, int64_t count);
 

@@ -70,7 +70,7 @@ Report HeldPlan::run(const Attention& op, const Threads& threads, std::byte* wor
     } else if (workspace_size < static_cast<size_t>(workspace_bytes())) {
         reject("workspace_size: it is ", workspace_size, ", but the plan needs ", workspace_bytes());
     } else {
-        check_memory(op, Tensor{workspace, Format::boolean, 1, {1, 1, 1, workspace_bytes()}, {0, 0, 0, 1}});
+        check_memory(op, bytes_at(workspace, workspace_bytes()));
     }
     if (planned_.assumed_keys > 0) plan_->refit(op);
     return plan_->run(op, threads, workspace + -reinterpret_cast<uintptr_t>(workspace) % kCacheLine);

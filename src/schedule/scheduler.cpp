@@ -1,100 +1,162 @@
 #include "schedule/scheduler.h"
 
 #include "core/error.h"
-#include "schedule/self_test.h"
+#include "schedule/account.h"
+#include "schedule/host_copies.h"
 #include "schedule/stats.h"
 
 namespace tilewise {
 namespace {
 
-std::string describe(const Attention& op, Device device, const Report& report) {
-    return text("attention on ", name_of(device), ": q ", shape_text(op.q), ", k ", info(op.k.format).name,
-                " ", shape_text(op.k), ", v ", info(op.v.format).name, " ", shape_text(op.v), "; ",
-                report.low_tiles, " low and ", report.tall_tiles, " tall tiles, ", report.split_tiles,
-                " split; blocks ", report.blocks.hidden, " hidden, ", report.blocks.clear, " clear, ",
-                report.blocks.mixed, " mixed; ", report.rows_redone, " rows redone");
+void require_no_temporary(OpRef op) {
+    for_each_tensor(op, [](std::string_view name, const Tensor& tensor, Access) {
+        if (temporary_of(tensor) != nullptr) reject(name, ": only its graph's ops can use a temporary");
+    });
 }
 
-// A merge is the last step of an attention.
-Op kind_of(OpRef op) {
-    if (const auto* product = std::get_if<const Matmul*>(&op))
-        return (*product)->experts ? Op::expert_matmul : Op::matmul;
-    return std::holds_alternative<const Append*>(op) ? Op::append : Op::attention;
+bool writes_to_gpu(OpRef op) {
+    bool found = false;
+    for_each_tensor(op, [&](std::string_view, const Tensor& tensor, Access access) {
+        found =
+            found || (access == Access::write && tensor.buffer != nullptr && temporary_of(tensor) == nullptr);
+    });
+    return found;
 }
 
 }  // namespace
 
 Scheduler::Scheduler(Settings settings, std::vector<Placement> backends)
-    : settings_(std::move(settings)), backends_(std::move(backends)) {
+    : settings_(std::move(settings)), placer_(settings_, std::move(backends)) {
     if (!settings_.stats_file().empty()) write_stats_at_exit(settings_.stats_file());
 }
 
 void Scheduler::set(Setting setting, std::string_view value) {
     settings_.set(setting, value);
+    ++changes_;
     if (setting == Setting::stats) write_stats_at_exit(settings_.stats_file());
 }
 
 void Scheduler::set_batch_hint(int64_t tokens) {
-    if (tokens < -1) reject("tokens: must be -1, for unknown, or more, not ", tokens);
+    if (tokens < kUnknownBatch) reject("tokens: must be -1, for unknown, or more, not ", tokens);
     batch_hint_ = tokens;
 }
 
 std::unique_ptr<DeviceBuffer> Scheduler::allocate(Device device, int64_t bytes) {
-    const auto placement = std::ranges::find(backends_, device, &Placement::device);
-    if (placement == backends_.end())
-        throw Unsupported(text("device: ", name_of(device), " is not in this build"));
+    const Placement* placement = placer_.find(device);
+    if (placement == nullptr) throw Unsupported(text("device: ", name_of(device), " is not in this build"));
     if (const auto obstacle = obstacle_to(*placement, settings_))
         throw Unsupported(text("device: ", name_of(device), ": ", *obstacle));
     return placement->backend->allocate(bytes);
 }
 
-Scheduler::Choice Scheduler::place(OpRef op) {
-    const std::string_view name = kOpNames[static_cast<size_t>(kind_of(op))];
-    if (!settings_.allows(kind_of(op))) throw Unsupported(text("TILEWISE_OPS does not allow ", name));
-    std::string reasons;
-    for (const Placement& placement : backends_) {
-        std::optional<std::string> reason;
-        for_each_tensor(op, [&](std::string_view tensor_name, const Tensor& tensor, Access) {
-            if (!reason && tensor.buffer != nullptr && tensor.buffer->device() != placement.device)
-                reason = text(tensor_name, " is on ", name_of(tensor.buffer->device()));
-        });
-        if (!reason) reason = obstacle_to(placement, settings_);
-        if (!reason) reason = placement.backend->why_not(op);
-        if (!reason && !placement.needs_self_test) return {&placement, {}};
-        if (!reason) {
-            const Verdict& verdict = self_test(*placement.backend, op, settings_);
-            if (!verdict.refusal) return {&placement, verdict.techniques};
-            reason = verdict.refusal;
-        }
-        reasons += text(reasons.empty() ? "" : "; ", placement.backend->name(), ": ", *reason);
-    }
-    throw Unsupported(text("no device can run this ", name, " (", reasons, ")"));
+void Scheduler::run_on_host(OpRef op, const Decision& decision) {
+    std::optional<HostCopies> copies;
+    if (gpu_holding(op)) op = copies.emplace(op).op();
+    Task task{op, decision.techniques};
+    decision.placement->backend->compute(
+        {.tasks = {&task, 1}, .threads = threads_, .batch_hint = batch_hint_});
+    account_for_op(settings_, task, decision);
+    if (!copies) return;
+    const int64_t bytes = copies->write_back();
+    count_traffic(bytes, 0);
+    if (settings_.logs(LogLevel::debug)) print_message(text(bytes, " bytes copied for its tensors on a GPU"));
 }
 
-void Scheduler::record(Device device, const Attention& op, const Report& report) const {
-    count_op(device, Op::attention, report.blocks);
-    if (settings_.logs(LogLevel::debug)) print_message(describe(op, device, report));
+template <class MakeRun, class OpAt>
+bool Scheduler::run_on_gpu(std::span<const Decision> decisions, MakeRun make_run, OpAt op_at) {
+    const Placement& gpu = *decisions[0].placement;
+    const Traffic before = gpu.backend->traffic();
+    try {
+        Run run = make_run();
+        run.threads = threads_;
+        run.batch_hint = batch_hint_;
+        gpu.backend->compute(run);
+        for (size_t index = 0; index < decisions.size(); ++index)
+            account_for_op(settings_, run.tasks[index], decisions[index]);
+        account_for_run(settings_, gpu.device, run, before, gpu.backend->traffic());
+        return true;
+    } catch (const DeviceFailure& failure) {
+        // The CPU starts from the run's first op, so it needs the caller's tensors as they were then.
+        const bool lost = dynamic_cast<const DeviceLost*>(&failure) != nullptr;
+        const bool has_started = gpu.backend->traffic().submissions > before.submissions;
+        for (size_t index = 0; index < decisions.size(); ++index) {
+            if (lost ? gpu_holding(op_at(index)).has_value() : has_started && writes_to_gpu(op_at(index)))
+                throw;
+        }
+        if (!settings_.allows(Device::cpu)) throw;
+        if (placer_.give_up_on(gpu.device)) {
+            ++changes_;
+            settings_.log(LogLevel::warning, text(failure.what(), "; going on with the CPU"));
+        }
+        return false;
+    }
+}
+
+Decision Scheduler::place(OpRef op) const {
+    require_no_temporary(op);
+    return placer_.place(op, batch_hint_, gpu_holding(op));
 }
 
 void Scheduler::run(OpRef op) {
-    const auto [placement, techniques] = place(op);
-    Backend& backend = *placement->backend;
-    if (const auto* attention = std::get_if<const Attention*>(&op))
-        return record(placement->device, **attention, backend.run(**attention, {threads_, techniques}));
-    if (const auto* merge = std::get_if<const Merge*>(&op)) return backend.merge(**merge, threads_);
-    if (const auto* append = std::get_if<const Append*>(&op)) backend.append(**append, threads_);
-    if (const auto* product = std::get_if<const Matmul*>(&op)) backend.multiply(**product, threads_);
-    count_op(placement->device, kind_of(op), {});
+    const Decision decision = place(op);
+    if (decision.device() == Device::cpu) return run_on_host(op, decision);
+    Task task{op, decision.techniques};
+    if (!run_on_gpu(
+            {&decision, 1},
+            [&] {
+                return Run{.tasks = {&task, 1}};
+            },
+            [&](size_t) { return op; }))
+        run_on_host(op, {placer_.find(Device::cpu), Reason::gpu_failed});
+}
+
+Schedule& Scheduler::schedule(HeldGraph& held) const {
+    const std::array<int64_t, 3> now{std::ssize(held.graph.ops()), changes_, batch_hint_};
+    if (!held.schedule || held.made_for != now) held.schedule.emplace(held.graph, placer_, batch_hint_);
+    held.made_for = now;
+    return *held.schedule;
+}
+
+void Scheduler::run(HeldGraph& held) {
+    const std::deque<Operation>& ops = held.graph.ops();
+    for (size_t index = 0; index < ops.size(); ++index) {
+        try {
+            check_indices(ref_to(ops[index]));
+        } catch (const InvalidArgument& error) {
+            reject(error.what(), " (in op ", index, " of the graph)");
+        }
+    }
+    Schedule& planned = schedule(held);
+    for (Schedule::Stretch& stretch : planned.stretches()) {
+        const std::span<const Decision> decisions = planned.decisions(stretch);
+        if (stretch.placement->device == Device::cpu) {
+            for (size_t index = 0; const Task& task : planned.run_of(stretch).tasks)
+                run_on_host(task.op, decisions[index++]);
+        } else if (!run_on_gpu(
+                       decisions, [&] { return planned.run_of(stretch); },
+                       [&](size_t index) { return ref_to(ops[stretch.first_op + index]); })) {
+            for (int64_t op = stretch.first_op; op < stretch.end_op; ++op)
+                run_on_host(ref_to(planned.on_host(op)), {placer_.find(Device::cpu), Reason::gpu_failed});
+        }
+    }
 }
 
 HeldPlan Scheduler::plan_ahead(const Attention& op, int64_t most_keys) {
-    const auto [placement, techniques] = place(&op);
-    return {op, most_keys, placement->device, *placement->backend, {threads_, techniques}};
+    require_no_temporary(&op);
+    const Decision decision = placer_.place_with_tensors(&op);
+    return {op, most_keys, decision.device(), *decision.placement->backend, {threads_, decision.techniques}};
 }
 
 void Scheduler::run(HeldPlan& plan, const Attention& op, std::byte* workspace, size_t workspace_size) {
-    if (place(&op).placement->device != plan.device()) reject("plan: it was made for another device");
-    record(plan.device(), op, plan.run(op, threads_, workspace, workspace_size));
+    require_no_temporary(&op);
+    const Decision decision = placer_.place_with_tensors(&op);
+    if (decision.device() != plan.device()) reject("plan: it was made for another device");
+    const Backend& backend = *decision.placement->backend;
+    const Traffic before = backend.traffic();
+    account_for_op(settings_, {&op, {}, plan.run(op, threads_, workspace, workspace_size)}, decision);
+    if (plan.device() != Device::cpu)
+        count_traffic(backend.traffic().bytes_copied - before.bytes_copied,
+                      backend.traffic().replays - before.replays);
 }
 
 }  // namespace tilewise

@@ -79,9 +79,16 @@ public:
         return refuse("the merge", like.out.format);
     }
 
+    Verdict examine(const RowOp& like) {
+        const RowOp op{like.kind, store_.make(like.first.format, {3, 700}, noise(1)),
+                       store_.make(Format::f32, {700}, noise(2)), store_.allocate(Format::f32, {3, 700})};
+        if (agrees(op.out, kTolerance, [&](Backend& backend) { backend.apply(op, threads_); })) return {};
+        return refuse("a norm, sum or gate", like.first.format);
+    }
+
 private:
-    template <class Run>
-    bool agrees(const Tensor& result, double tolerance, Run run) {
+    template <class Compute>
+    bool agrees(const Tensor& result, double tolerance, Compute run) {
         ReferenceBackend reference;
         run(reference);
         const std::vector<float> expected = values_of(result);
@@ -138,6 +145,7 @@ using Kind = std::tuple<Format, Format, int64_t, int64_t>;
 Kind kind_of(const Attention& op) { return {op.k.format, op.v.format, op.key_size(), op.value_size()}; }
 Kind kind_of(const Matmul& op) { return {op.weights.format, op.x.format, 0, 0}; }
 Kind kind_of(const Append& op) { return {op.k_cache.format, op.v_cache.value_or(op.k_cache).format, 0, 0}; }
+Kind kind_of(const RowOp& op) { return {op.first.format, op.first.format, static_cast<int64_t>(op.kind), 0}; }
 Kind kind_of(const Merge& op) { return {op.out.format, op.out.format, 0, 0}; }
 
 }  // namespace

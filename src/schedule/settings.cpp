@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -41,21 +42,36 @@ size_t index_of(std::string_view variable, std::string_view value, Names names,
     reject(variable, ": \"", trimmed(value), "\" is not one of ", choices, advice);
 }
 
-unsigned long long parse_list(std::string_view variable, std::string_view value, Names names) {
-    if (folded(value) == "none") return 0;
-    if (trimmed(value).empty()) return ~0ULL;
-    unsigned long long chosen = 0;
+// Empty for none and for the default, which is all.
+std::vector<size_t> parse_list(std::string_view variable, std::string_view value, Names names) {
+    std::vector<size_t> chosen;
+    if (folded(value) == "none" || trimmed(value).empty()) return chosen;
     for (size_t start = 0; start <= value.size();) {
         const size_t end = std::min(value.find(',', start), value.size());
         const std::string_view item = trimmed(value.substr(start, end - start));
-        if (!item.empty()) {
-            chosen |=
-                1ULL << index_of(variable, item, names, "; give a comma-separated list of those, or none");
-        }
+        if (!item.empty())
+            chosen.push_back(
+                index_of(variable, item, names, "; give a comma-separated list of those, or none"));
         start = end + 1;
     }
-    if (chosen == 0) reject(variable, ": the list is empty; to allow nothing, give none");
+    if (chosen.empty()) reject(variable, ": the list is empty; to allow nothing, give none");
     return chosen;
+}
+
+unsigned long long bits_of(std::string_view value, const std::vector<size_t>& chosen) {
+    unsigned long long bits = trimmed(value).empty() ? ~0ULL : 0;
+    for (const size_t index : chosen) bits |= 1ULL << index;
+    return bits;
+}
+
+std::optional<int64_t> parse_count(std::string_view variable, std::string_view value) {
+    value = trimmed(value);
+    if (value.empty()) return std::nullopt;
+    int32_t count = 0;
+    const auto [end, error] = std::from_chars(value.begin(), value.end(), count);
+    if (error != std::errc() || end != value.end() || count < 0)
+        reject(variable, ": \"", value, "\" is not a whole number from 0 to ", INT32_MAX);
+    return count;
 }
 
 // The file is written at exit, which is too late to learn that it cannot be.
@@ -89,10 +105,11 @@ void Settings::set(Setting setting, std::string_view value) {
     const std::string_view variable = kSettingVariables[static_cast<size_t>(setting)];
     switch (setting) {
         case Setting::devices:
-            devices_ = parse_list(variable, value, kDeviceNames);
-            names_devices_ = !trimmed(value).empty();
+            named_devices_ = parse_list(variable, value, kDeviceNames);
+            devices_ = bits_of(value, named_devices_);
             break;
-        case Setting::ops: ops_ = parse_list(variable, value, kOpNames); break;
+        case Setting::ops: ops_ = bits_of(value, parse_list(variable, value, kOpNames)); break;
+        case Setting::offload_min_batch: offload_min_batch_ = parse_count(variable, value); break;
         case Setting::log:
             log_level_ = trimmed(value).empty()
                              ? Settings().log_level_
@@ -100,6 +117,13 @@ void Settings::set(Setting setting, std::string_view value) {
             break;
         case Setting::stats: stats_file_ = writable_path(variable, value); break;
     }
+}
+
+bool Settings::lists_before_cpu(Device device) const {
+    const auto place = [&](Device one) {
+        return std::ranges::find(named_devices_, static_cast<size_t>(one));
+    };
+    return place(device) < place(Device::cpu);
 }
 
 void Settings::log(LogLevel level, std::string_view message) const {

@@ -3,22 +3,25 @@
 
 #include <array>
 #include <bitset>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/device.h"
 
 namespace tilewise {
 
-enum class Op { attention, append, matmul, expert_matmul };
+enum class Op { attention, append, matmul, expert_matmul, rms_norm, add, gate };
 enum class LogLevel { off, error, warning, info, debug };
-enum class Setting { devices, ops, log, stats };
+enum class Setting { devices, ops, log, stats, offload_min_batch };
 
 // In the order of the enums.
-inline constexpr std::array<std::string_view, 4> kOpNames{"attention", "append", "matmul", "expert_matmul"};
+inline constexpr std::array<std::string_view, 7> kOpNames{"attention", "append", "matmul", "expert_matmul",
+                                                          "rms_norm",  "add",    "gate"};
 inline constexpr std::array<std::string_view, 5> kLogLevelNames{"off", "error", "warning", "info", "debug"};
-inline constexpr std::array<const char*, 4> kSettingVariables{"TILEWISE_DEVICES", "TILEWISE_OPS",
-                                                              "TILEWISE_LOG", "TILEWISE_STATS"};
+inline constexpr std::array<const char*, 5> kSettingVariables{
+    "TILEWISE_DEVICES", "TILEWISE_OPS", "TILEWISE_LOG", "TILEWISE_STATS", "TILEWISE_OFFLOAD_MIN_BATCH"};
 
 class Settings {
 public:
@@ -27,9 +30,12 @@ public:
     void set(Setting setting, std::string_view value);
 
     bool allows(Device device) const { return devices_[static_cast<size_t>(device)]; }
-    bool names(Device device) const { return names_devices_ && allows(device); }
+    bool names(Device device) const { return !named_devices_.empty() && allows(device); }
+    bool lists_before_cpu(Device device) const;
     bool allows(Op op) const { return ops_[static_cast<size_t>(op)]; }
     bool allows_no_device() const { return devices_.none(); }
+
+    std::optional<int64_t> offload_min_batch() const { return offload_min_batch_; }
 
     // Absolute, or empty for none.
     const std::string& stats_file() const { return stats_file_; }
@@ -39,7 +45,8 @@ public:
 
 private:
     std::bitset<kDeviceNames.size()> devices_{~0ULL};
-    bool names_devices_ = false;
+    std::vector<size_t> named_devices_;  // in the order given
+    std::optional<int64_t> offload_min_batch_;
     std::bitset<kOpNames.size()> ops_{~0ULL};
     LogLevel log_level_ = LogLevel::warning;
     std::string stats_file_;

@@ -17,7 +17,7 @@ constexpr int kStatsVersion = 1;
 
 struct Counts {
     std::array<std::array<std::atomic<int64_t>, kOpNames.size()>, kDeviceNames.size()> ops;
-    std::atomic<int64_t> hidden, clear, mixed;
+    std::atomic<int64_t> hidden, clear, mixed, bytes_copied, replays;
 };
 Counts counts;
 
@@ -38,7 +38,9 @@ Destination& destination() {
 Json no_stats() {
     return {{"version", kStatsVersion},
             {"ops", Json::object()},
-            {"blocks", {{"hidden", 0}, {"clear", 0}, {"mixed", 0}}}};
+            {"blocks", {{"hidden", 0}, {"clear", 0}, {"mixed", 0}}},
+            {"bytes_copied", 0},
+            {"replays", 0}};
 }
 
 void add_counts(Json& stats) {
@@ -55,6 +57,8 @@ void add_counts(Json& stats) {
     add(stats["blocks"]["hidden"], counts.hidden);
     add(stats["blocks"]["clear"], counts.clear);
     add(stats["blocks"]["mixed"], counts.mixed);
+    add(stats["bytes_copied"], counts.bytes_copied);
+    add(stats["replays"], counts.replays);
 }
 
 void write_file(const std::string& path, const Json& stats) {
@@ -99,6 +103,11 @@ void count_op(Device device, Op op, const BlockCounts& blocks) {
     counts.hidden += blocks.hidden;
     counts.clear += blocks.clear;
     counts.mixed += blocks.mixed;
+}
+
+void count_traffic(int64_t bytes_copied, int64_t replays) {
+    counts.bytes_copied += bytes_copied;
+    counts.replays += replays;
 }
 
 void write_stats_at_exit(const std::string& path) { choose_destination(path, false); }

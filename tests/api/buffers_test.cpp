@@ -142,7 +142,8 @@ TEST_P(Buffers, ATensorMustLieWithinItsBuffer) {
     EXPECT_EQ(tilewise_matmul(context_.handle(), &desc), TILEWISE_INVALID_ARGUMENT);
     EXPECT_THAT(tilewise_last_error(), StartsWith("experts: I32 and I64 tensors must be in host memory"));
     context_.set(TILEWISE_SETTING_DEVICES, "cpu");
-    expect_refusal(multiply(0, 8), "weights is on vulkan", TILEWISE_UNSUPPORTED);
+    EXPECT_EQ(multiply(0, 8), TILEWISE_OK) << "the CPU gets a copy";
+    EXPECT_THAT(result, ElementsAre(5, 11));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Buffers, testing::ValuesIn(devices()), [](const auto& each) {

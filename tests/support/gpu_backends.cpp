@@ -32,6 +32,9 @@ public:
     void merge(const Merge& op, const Threads& threads) override {
         with_copy(op, [&](const Merge& copy) { inner_.merge(copy, threads); });
     }
+    void apply(const RowOp& op, const Threads& threads) override {
+        with_copy(op, [&](const RowOp& copy) { inner_.apply(copy, threads); });
+    }
 
 private:
     struct MirroredPlan final : BackendPlan {
@@ -49,12 +52,12 @@ private:
         std::unique_ptr<BackendPlan> plan;
     };
 
-    template <class AnyOp, class Run>
-    void with_copy(const AnyOp& op, Run run) {
+    template <class AnyOp, class Use>
+    void with_copy(const AnyOp& op, Use use) {
         bench::Mirror mirror(inner_);
         const AnyOp copy = mirror.of(op);
         EXPECT_EQ(inner_.why_not(&copy), std::nullopt);
-        run(copy);
+        use(copy);
         mirror.fetch();
     }
 

@@ -28,7 +28,7 @@ def attend(execute, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("fault", ["NoMemory", "LostDevice", "ForkedChild"])
+@pytest.mark.parametrize("fault", ["NoMemory", "LostDevice", "LostWhileOffloading", "ForkedChild"])
 def test_a_fault_is_a_status_and_the_cpu_carries_on(engine_tests, mock_loader, fault):
     assert engine_tests(f"*VulkanFaults.{fault}", **mock_loader)[0] == 1
 

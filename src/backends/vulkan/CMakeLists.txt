@@ -1,5 +1,5 @@
 # Compiles the shaders with glslc, and embeds them.
-set(shaders append few_tokens finish low_tile many_tokens mark merge prepare tall_tile)
+set(shaders append few_tokens finish low_tile many_tokens mark merge prepare rows tall_tile)
 set(glslc_flags --target-env=vulkan1.2 -O -Werror)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/shaders)
 file(MAKE_DIRECTORY ${generated})
@@ -40,6 +40,8 @@ add_library(tilewise_vulkan STATIC
     merge.cpp
     pipelines.cpp
     product.cpp
+    recordings.cpp
+    rows.cpp
     staging.cpp
     stream.cpp
     views.cpp

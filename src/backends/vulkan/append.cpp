@@ -9,7 +9,6 @@ namespace {
 
 // Tokens are written at once, so of those for one slot only the last is kept.
 std::vector<jobs::Move> moves_of(const Append& op) {
-    const auto word = [](int64_t number) { return static_cast<uint32_t>(number); };
     std::vector<jobs::Move> moves;
     for (int64_t batch = op.batches() - 1; batch >= 0; --batch) {
         for (int64_t token = op.tokens(batch) - 1; token >= 0; --token) {
@@ -43,9 +42,9 @@ void append_side(const Append& op, bool keys, std::span<const jobs::Move> moves,
     jobs::Append job{.source = input_view(staging, keys ? op.k : *op.v),
                      .cache = resident_view(cache),
                      .descales = input_view(staging, keys ? op.k_descales : op.v_descales),
-                     .heads = static_cast<uint32_t>(heads),
+                     .heads = word(heads),
                      .interleaved = op.rotary_interleaved ? 1U : 0U,
-                     .units = static_cast<uint32_t>(cache.shape[3] / info(cache.format).block_values)};
+                     .units = word(cache.shape[3] / info(cache.format).block_values)};
     if (keys && op.rotary_cos) {
         job.cosines = rotary_view(staging, *op.rotary_cos, moves);
         job.sines = rotary_view(staging, *op.rotary_sin, moves);

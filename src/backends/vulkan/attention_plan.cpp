@@ -75,7 +75,6 @@ void AttentionPlan::note_blocks() {
 }
 
 jobs::Attention AttentionPlan::describe_bands(const Attention& op, Stream& stream) const {
-    const auto word = [](int64_t number) { return static_cast<uint32_t>(number); };
     const auto [bands, bands_address] = stream.table<jobs::Band>(std::ssize(plan_.bands));
     const auto [tokens, tokens_address] = stream.table<jobs::Token>(std::ssize(plan_.tokens));
     for (size_t index = 0; index < bands.size(); ++index) {
@@ -114,7 +113,7 @@ void AttentionPlan::mark(jobs::Attention& job, bool read_back, Stream& stream) {
     stream.dispatch(Shader::mark, {}, stream.send(job), {count, kGroupCost});
     if (!read_back) return;
     const Staging::Place place = stream.staging().take(bytes);
-    stream.staging().download_from(*marks_, place, bytes);
+    stream.staging().download_from(*marks_, 0, place, bytes);
     stream.drain();
     const auto* marks = reinterpret_cast<const BandMark*>(place.host);
     marks_read_back_.assign(marks, marks + count);

@@ -11,6 +11,8 @@ public:
     HeldBuffer(Gpu& gpu, int64_t size) : gpu_(gpu), buffer_(gpu, Buffer::Side::device, size) {}
     ~HeldBuffer() override { gpu_.settle(); }
 
+    const Buffer& memory() const { return buffer_; }
+
     Device device() const override { return Device::vulkan; }
     std::byte* data() const override;
     int64_t size() const override { return buffer_.size(); }

@@ -1,7 +1,6 @@
 #include "backends/vulkan/launch_list.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "backends/vulkan/pipelines.h"
 #include "core/error.h"
@@ -54,24 +53,6 @@ void LaunchList::record(Gpu& gpu, Commands& commands, Address table, const Buffe
             api.CmdDispatch(commands.open(), groups, 1, 1);
         }
     }
-}
-
-Commands& Recording::prepare(const LaunchList& list) {
-    const auto bytes = static_cast<int64_t>(list.launches().size_bytes());
-    if (!fits(list)) {
-        steps_.clear();
-        commands_.clear();
-        make_room(host_table_, gpu_, Buffer::Side::host, bytes);
-        make_room(device_table_, gpu_, Buffer::Side::device, bytes);
-        const VkBufferCopy table = region(0, 0, bytes);
-        commands_.begin();
-        commands_.copy(*host_table_, *device_table_, {&table, 1});
-        list.record(gpu_, commands_, device_table_->address(), device_table_.get());
-        steps_ = list.steps();
-    }
-    std::memcpy(host_table_->mapped(), list.launches().data(), bytes);
-    commands_.rewind();
-    return commands_;
 }
 
 }  // namespace tilewise::vulkan

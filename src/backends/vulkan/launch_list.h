@@ -1,4 +1,4 @@
-// The dispatches that are due, and the two ways to start them: recorded anew, or replayed.
+// The dispatches that are due.
 #pragma once
 
 #include "backends/vulkan/commands.h"
@@ -39,23 +39,6 @@ private:
     double cost_ = 0;  // of the last submission
     std::vector<Step> steps_;
     std::vector<jobs::Launch> launches_;
-};
-
-// Command buffers that serve any list with the same steps, whatever its tensors and lengths.
-class Recording {
-public:
-    explicit Recording(Gpu& gpu) : gpu_(gpu), commands_(gpu) {}
-
-    bool fits(const LaunchList& list) const { return list.steps() == steps_; }
-
-    // Records the list first, unless it fits. The last run must be done.
-    Commands& prepare(const LaunchList& list);
-
-private:
-    Gpu& gpu_;
-    Commands commands_;
-    std::vector<Step> steps_;
-    std::unique_ptr<Buffer> host_table_, device_table_;
 };
 
 }  // namespace tilewise::vulkan

@@ -19,9 +19,9 @@ void encode(const Merge& op, Stream& stream) {
     const auto [batches, tokens, heads, size] = op.out.shape;
     const jobs::Merge job{.result = result,
                           .parts = address,
-                          .count = static_cast<uint32_t>(op.parts.size()),
-                          .tokens = static_cast<uint32_t>(tokens),
-                          .heads = static_cast<uint32_t>(heads)};
+                          .count = word(op.parts.size()),
+                          .tokens = word(tokens),
+                          .heads = word(heads)};
     constexpr double kPartCost = 0x1p14;
     stream.dispatch(Shader::merge, {}, stream.send(job),
                     {batches * tokens * heads * ceil_div(size, jobs::kThreads), kPartCost * (job.count + 1)});

@@ -7,10 +7,12 @@ namespace tilewise::vulkan {
 
 // A workgroup loops over these, and Mesa's software driver silently ends its loops after 65,535 turns.
 constexpr int64_t kMostInputs = 65'536;
+constexpr int64_t kMostNormValues = 1 << 20;
 constexpr int64_t kMostParts = 4096;
 
 void encode(const Matmul& op, Stream& stream);
 void encode(const Append& op, Stream& stream);
 void encode(const Merge& op, Stream& stream);
+void encode(const RowOp& op, Stream& stream);
 
 }  // namespace tilewise::vulkan

@@ -85,8 +85,7 @@ private:
             const int64_t end = end_of_matrix(first);
             const Address matrix = job_.weights.address + rows_[first].first * job_.weights.strides[1];
             for (int64_t row = first; row < end && few == (end - first <= kMostForFew); row += group_tokens)
-                groups[count++] = {matrix, static_cast<uint32_t>(row),
-                                   static_cast<uint32_t>(std::min(group_tokens, end - row))};
+                groups[count++] = {matrix, word(row), word(std::min(group_tokens, end - row))};
         }
         job_.groups = address;
         const int64_t panel_outputs = few ? jobs::kFewOutputs : jobs::kPanelRight;
@@ -97,7 +96,7 @@ private:
             shader,
             {.first_layout = layout_of(job_.weights),
              .second_layout = layout_of(job_.x),
-             .extent = static_cast<uint32_t>(group_tokens)},
+             .extent = word(group_tokens)},
             stream_.send(job_),
             {count * panels, cost, (op_.weights.buffer != nullptr ? most_groups : count) * panels},
             std::exchange(order_, Order::beside_earlier));

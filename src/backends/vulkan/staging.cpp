@@ -47,15 +47,29 @@ void Staging::upload(const Place& place, int64_t offset, int64_t bytes) {
 }
 
 void Staging::download(const Place& place, int64_t bytes) {
-    const Chunk& chunk = chunks_[place.chunk];
-    if (bytes > 0)
-        downloads_.push_back(
-            {chunk.device.get(), chunk.host.get(), region(offset_of(place), offset_of(place), bytes)});
+    download_from(*chunks_[place.chunk].device, offset_of(place), place, bytes);
 }
 
-void Staging::download_from(const Buffer& source, const Place& place, int64_t bytes) {
+void Staging::upload_to(const Buffer& target, int64_t offset, const Place& place, int64_t bytes) {
     if (bytes > 0)
-        downloads_.push_back({&source, chunks_[place.chunk].host.get(), region(0, offset_of(place), bytes)});
+        other_uploads_.push_back(
+            {chunks_[place.chunk].host.get(), &target, region(offset_of(place), offset, bytes)});
+}
+
+void Staging::download_from(const Buffer& source, int64_t offset, const Place& place, int64_t bytes) {
+    if (bytes > 0)
+        downloads_.push_back(
+            {&source, chunks_[place.chunk].host.get(), region(offset, offset_of(place), bytes)});
+}
+
+int64_t Staging::record(std::vector<Copy>& copies, const Commands& commands) {
+    int64_t bytes = 0;
+    for (const Copy& copy : copies) {
+        commands.copy(*copy.from, *copy.to, {&copy.bytes, 1});
+        bytes += static_cast<int64_t>(copy.bytes.size);
+    }
+    copies.clear();
+    return bytes;
 }
 
 int64_t Staging::record_uploads(const Commands& commands) {
@@ -64,18 +78,10 @@ int64_t Staging::record_uploads(const Commands& commands) {
         commands.copy(*chunk.host, *chunk.device, chunk.uploads);
         chunk.uploads.clear();
     }
-    return std::exchange(bytes_to_upload_, 0);
+    return std::exchange(bytes_to_upload_, 0) + record(other_uploads_, commands);
 }
 
-int64_t Staging::record_downloads(const Commands& commands) {
-    int64_t bytes = 0;
-    for (const Download& download : downloads_) {
-        commands.copy(*download.from, *download.to, {&download.bytes, 1});
-        bytes += static_cast<int64_t>(download.bytes.size);
-    }
-    downloads_.clear();
-    return bytes;
-}
+int64_t Staging::record_downloads(const Commands& commands) { return record(downloads_, commands); }
 
 void Staging::clear() {
     chunks_in_use_ = 0;

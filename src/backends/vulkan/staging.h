@@ -22,7 +22,11 @@ public:
     // A place's bytes must be named in rising order.
     void upload(const Place& place, int64_t offset, int64_t bytes);
     void download(const Place& place, int64_t bytes);
-    void download_from(const Buffer& source, const Place& place, int64_t bytes);
+
+    // Between a place on the host and another buffer of the device.
+    void upload_to(const Buffer& target, int64_t offset, const Place& place, int64_t bytes);
+    void download_from(const Buffer& source, int64_t offset, const Place& place, int64_t bytes);
+
     int64_t bytes_to_upload() const { return bytes_to_upload_; }
     bool has_downloads() const { return !downloads_.empty(); }
 
@@ -38,17 +42,18 @@ private:
         std::unique_ptr<Buffer> host, device;
         std::vector<VkBufferCopy> uploads;
     };
-    struct Download {
+    struct Copy {
         const Buffer* from;
         const Buffer* to;
         VkBufferCopy bytes;
     };
 
+    static int64_t record(std::vector<Copy>& copies, const Commands& commands);
     int64_t offset_of(const Place& place) const { return place.host - chunks_[place.chunk].host->mapped(); }
 
     Gpu& gpu_;
     std::vector<Chunk> chunks_;
-    std::vector<Download> downloads_;
+    std::vector<Copy> other_uploads_, downloads_;
     size_t chunks_in_use_ = 0;
     int64_t used_of_last_ = 0;
     int64_t taken_ = 0;

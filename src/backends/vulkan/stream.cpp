@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/vulkan/held_buffer.h"
+
 namespace tilewise::vulkan {
 
 Stream::Stream(Gpu& gpu, const Tuning& tuning, Traffic& traffic)
@@ -22,6 +24,21 @@ Address Stream::scratch(int64_t bytes) {
 void Stream::dispatch(Shader shader, Constants constants, Address job, Groups groups, Order order) {
     constants.unroll = tuning_.unroll;
     list_.add(pipeline_for(gpu_, shader, constants), job, groups.count, groups.most, groups.cost, order);
+}
+
+void Stream::upload(const Transfer& transfer) {
+    const Staging::Place place = staging_.take(std::ssize(transfer.host));
+    std::ranges::copy(transfer.host, place.host);
+    staging_.upload_to(static_cast<HeldBuffer*>(transfer.buffer)->memory(), transfer.offset, place,
+                       std::ssize(transfer.host));
+}
+
+void Stream::download(const Transfer& transfer) {
+    const int64_t bytes = std::ssize(transfer.host);
+    const Staging::Place place = staging_.take(bytes);
+    staging_.download_from(static_cast<HeldBuffer*>(transfer.buffer)->memory(), transfer.offset, place,
+                           bytes);
+    deliver(bytes_at(place.host, bytes), bytes_at(transfer.host.data(), bytes));
 }
 
 void Stream::submit(Commands& commands) {

@@ -4,12 +4,21 @@
 #include <cstring>
 
 #include "backends/backend.h"
-#include "backends/vulkan/launch_list.h"
 #include "backends/vulkan/pipelines.h"
+#include "backends/vulkan/recordings.h"
 #include "backends/vulkan/staging.h"
 #include "backends/vulkan/tuning.h"
 
 namespace tilewise::vulkan {
+
+// Moving a value through memory takes about as long as this many multiply-adds.
+constexpr int64_t kMoveCost = 256;
+
+// For a job's fields, whose numbers the op's checks have bounded.
+template <class Number>
+constexpr uint32_t word(Number number) {
+    return static_cast<uint32_t>(number);
+}
 
 // After an exception, a stream is good only for destroying.
 class Stream {
@@ -51,6 +60,12 @@ public:
     };
     void dispatch(Shader shader, Constants constants, Address job, Groups groups,
                   Order order = Order::after_earlier);
+
+    const LaunchList& launches() const { return list_; }
+
+    // The first comes before all dispatches, and the second after them. The buffer is a HeldBuffer.
+    void upload(const Transfer& transfer);
+    void download(const Transfer& transfer);
 
     // Copies a staged result into the caller's memory, once all the work has succeeded.
     void deliver(const Tensor& from, const Tensor& to) { deliveries_.emplace_back(from, to); }

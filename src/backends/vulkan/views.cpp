@@ -7,7 +7,7 @@
 namespace tilewise::vulkan {
 namespace {
 
-constexpr bool is(Format format, uint32_t number) { return static_cast<uint32_t>(format) == number; }
+constexpr bool is(Format format, uint32_t number) { return word(format) == number; }
 
 static_assert(is(Format::f32, jobs::kF32) && is(Format::f16, jobs::kF16) && is(Format::bf16, jobs::kBf16) &&
               is(Format::boolean, jobs::kBoolean) && is(Format::q8_0, jobs::kQ8_0) &&
@@ -21,10 +21,8 @@ static_assert(is(Format::f32, jobs::kF32) && is(Format::f16, jobs::kF16) && is(F
 
 jobs::View view_at(Address address, const Tensor& tensor) {
     const Shape& stride = tensor.stride;
-    return {address,
-            {stride[0], stride[1], stride[2], stride[3]},
-            static_cast<uint32_t>(tensor.format),
-            static_cast<uint32_t>(tensor.shape[3])};
+    return {
+        address, {stride[0], stride[1], stride[2], stride[3]}, word(tensor.format), word(tensor.shape[3])};
 }
 
 jobs::View resident_view(const Tensor& tensor) {

@@ -32,17 +32,21 @@ std::optional<std::string> why_not_this(const Merge& op) {
     return text("parts: there may be at most ", kMostParts);
 }
 
+std::optional<std::string> why_not_this(const RowOp& op) {
+    if (op.kind != RowOp::Kind::rms_norm || op.out.shape[3] <= kMostNormValues) return std::nullopt;
+    return text("x: a row may have at most ", kMostNormValues, " values");
+}
+
 std::optional<std::string> why_not_this(const Append& /*op*/) { return std::nullopt; }
 
 }  // namespace
 
 template <class Encode>
-void VulkanBackend::execute(Encode encode, Recording* recording) {
+void VulkanBackend::execute(Encode encode) {
     Gpu& gpu = Gpu::get();
     try {
         if (!stream_) stream_.emplace(gpu, tuning_.value_or(Tuning::for_adapter(gpu.adapter)), traffic_);
-        encode(*stream_);
-        stream_->finish(recording);
+        stream_->finish(encode(*stream_));
     } catch (...) {
         stream_.reset();  // which also gives its memory back
         throw;
@@ -55,13 +59,20 @@ public:
     ReplayedPlan(VulkanBackend& backend, const Attention& op, const RunOptions& options)
         : backend_(backend), recording_(Gpu::get()) {
         plan_.make(op, options, Adapter::best());
-        if (op.mask) backend_.execute([&](Stream& stream) { plan_.mark_ahead(op, stream); });
+        if (op.mask)
+            backend_.execute([&](Stream& stream) {
+                plan_.mark_ahead(op, stream);
+                return nullptr;
+            });
     }
 
     int64_t workspace_bytes() const override { return 0; }
     void refit(const Attention& op) override { plan_.refit(op); }
     Report run(const Attention& op, const Threads& /*threads*/, std::byte* /*workspace*/) override {
-        backend_.execute([&](Stream& stream) { plan_.encode(op, stream); }, &recording_);
+        backend_.execute([&](Stream& stream) {
+            plan_.encode(op, stream);
+            return &recording_;
+        });
         return plan_.report(op);
     }
 
@@ -93,26 +104,42 @@ std::unique_ptr<DeviceBuffer> VulkanBackend::allocate(int64_t bytes) {
     return std::make_unique<HeldBuffer>(Gpu::get(), bytes);
 }
 
-Report VulkanBackend::run(const Attention& op, const RunOptions& options) {
-    plan_.make(op, options, Adapter::best());
-    execute([&](Stream& stream) { plan_.encode(op, stream); });
-    return plan_.report(op);
-}
-
 std::unique_ptr<BackendPlan> VulkanBackend::plan_ahead(const Attention& op, const RunOptions& options) {
     return std::make_unique<ReplayedPlan>(*this, op, options);
 }
 
-void VulkanBackend::multiply(const Matmul& op, const Threads& /*threads*/) {
-    execute([&](Stream& stream) { encode(op, stream); });
+Report VulkanBackend::launch(OpRef op, const RunOptions& options) {
+    Task task{op, options.techniques};
+    compute({.tasks = {&task, 1}, .threads = options.threads, .batch_hint = ReplayPolicy::kMostTokens + 1});
+    return task.report;
 }
 
-void VulkanBackend::append(const Append& op, const Threads& /*threads*/) {
-    execute([&](Stream& stream) { encode(op, stream); });
-}
-
-void VulkanBackend::merge(const Merge& op, const Threads& /*threads*/) {
-    execute([&](Stream& stream) { encode(op, stream); });
+// Every op is planned anew, since that changes only tables, and gives the bits of a direct launch.
+void VulkanBackend::compute(const Run& run) {
+    execute([&](Stream& stream) {
+        const int64_t submissions = traffic_.submissions;
+        for (const Transfer& transfer : run.uploads) stream.upload(transfer);
+        for (size_t attentions = 0; const Task& task : run.tasks) {
+            std::visit(
+                [&]<class Kind>(const Kind* op) {
+                    if constexpr (std::same_as<Kind, Attention>) {
+                        if (attentions == plans_.size()) plans_.emplace_back();
+                        AttentionPlan& plan = plans_[attentions++];
+                        plan.make(*op, {run.threads, task.techniques}, stream.gpu().adapter);
+                        plan.encode(*op, stream);
+                    } else {
+                        encode(*op, stream);
+                    }
+                },
+                task.op);
+        }
+        for (const Transfer& transfer : run.downloads) stream.download(transfer);
+        const bool has_started = traffic_.submissions > submissions;
+        return has_started ? nullptr : recordings_.choose(stream.gpu(), stream.launches(), run.batch());
+    });
+    for (size_t attentions = 0; Task & task : run.tasks) {
+        if (const auto* op = as<Attention>(task.op)) task.report = plans_[attentions++].report(*op);
+    }
 }
 
 }  // namespace tilewise::vulkan

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+
 #include "backends/vulkan/attention_plan.h"
 
 namespace tilewise::vulkan {
@@ -15,22 +17,28 @@ public:
     std::optional<std::string> why_not(OpRef op) override;
     std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) override;
 
-    Report run(const Attention& op, const RunOptions& options) override;
+    Report run(const Attention& op, const RunOptions& options) override { return launch(&op, options); }
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) override;
-    void multiply(const Matmul& op, const Threads& threads) override;
-    void append(const Append& op, const Threads& threads) override;
-    void merge(const Merge& op, const Threads& threads) override;
+    void multiply(const Matmul& op, const Threads& threads) override { launch(&op, {threads, {}}); }
+    void append(const Append& op, const Threads& threads) override { launch(&op, {threads, {}}); }
+    void merge(const Merge& op, const Threads& threads) override { launch(&op, {threads, {}}); }
+    void apply(const RowOp& op, const Threads& threads) override { launch(&op, {threads, {}}); }
+    void compute(const Run& run) override;
 
 private:
     class ReplayedPlan;
 
-    // Calls encode(stream), and finishes the stream.
+    // One op, without replay.
+    Report launch(OpRef op, const RunOptions& options);
+
+    // Calls encode(stream), and finishes the stream with the recording that it returns, if any.
     template <class Encode>
-    void execute(Encode encode, Recording* recording = nullptr);
+    void execute(Encode encode);
 
     std::optional<Tuning> tuning_;
     Traffic traffic_;
-    AttentionPlan plan_;
+    std::deque<AttentionPlan> plans_;  // one for each attention of a run
+    Recordings recordings_;
     std::optional<Stream> stream_;
 };
 

@@ -13,9 +13,6 @@ constexpr int64_t kMostSliceSize = 256;
 constexpr int64_t kLegValues = int64_t{1} << 21;
 constexpr int64_t kMostLegBlocks = 128;
 
-// Moving a value through memory takes about as long as this many multiply-adds.
-constexpr int64_t kMoveCost = 256;
-
 int64_t in_panels(int64_t size) { return round_up(size, jobs::kPanelDepth); }
 
 class Waves {
@@ -52,7 +49,6 @@ private:
 
     // Returns the first tile of the next wave.
     int64_t encode_wave(Address attention, int64_t first) {
-        const auto word = [](int64_t number) { return static_cast<uint32_t>(number); };
         const int64_t query_bytes = int64_t{4} * job_.query_size;
         const int64_t terms_bytes = 16;
         const int64_t state_bytes = jobs::kStateHeaderBytes + int64_t{4} * job_.slice_size;

@@ -64,6 +64,18 @@ TEST_F(DISABLED_VulkanFaults, LostDevice) {
     expect_the_cpu_to_carry_on();
 }
 
+TEST_F(DISABLED_VulkanFaults, LostWhileOffloading) {
+    context_.set(TILEWISE_SETTING_DEVICES, "vulkan,cpu");
+    context_.set(TILEWISE_SETTING_OFFLOAD_MIN_BATCH, "1");
+    EXPECT_EQ(multiply(), TILEWISE_OK);
+    setenv("MOCK_VULKAN_LOSE_AFTER", "0", 1);
+    testing::internal::CaptureStderr();
+    for (int call = 0; call < 3; ++call) EXPECT_EQ(multiply(), TILEWISE_OK);
+    EXPECT_EQ(
+        testing::internal::GetCapturedStderr(),
+        "tilewise: vulkan: the device was lost while starting work (VkResult -4); going on with the CPU\n");
+}
+
 TEST_F(DISABLED_VulkanFaults, ForkedChild) {
     EXPECT_EQ(multiply(), TILEWISE_OK);
     const pid_t child = fork();

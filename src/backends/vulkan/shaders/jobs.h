@@ -185,6 +185,25 @@ struct Merge {
     uint unused;
 };
 
+// ---- Norms, sums and gates ----
+
+// In the order of RowOp::Kind.
+const uint kRmsNorm = 0;
+const uint kAdd = 1;
+const uint kProduct = 2;
+const uint kSilu = 3;
+const uint kGelu = 4;
+
+struct Rows {
+    View first, second, out_rows;
+    uint kind;
+    uint middle_size;   // of the second axis
+    uint inner_size;    // of the third
+    uint group_values;  // that one workgroup takes
+    float epsilon;
+    uint unused;
+};
+
 #ifdef __cplusplus
 }  // namespace tilewise::vulkan::jobs
 #endif

@@ -1,0 +1,122 @@
+// What the batch-size hint saves, and what the scheduler costs. `make bench-scheduler` runs it on Vulkan.
+#include <cstdio>
+#include <ctime>
+
+#include "bench/decoder.h"
+#include "bench/measure.h"
+#include "bench/mirror.h"
+#include "samples/random_weights.h"
+#include "schedule/scheduler.h"
+
+namespace tilewise::bench {
+namespace {
+
+// Of this thread alone, so without the wait for the device.
+double busy_seconds() {
+    timespec now{};
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+}
+
+struct Costs {
+    std::vector<double> seconds, host_seconds;
+    int64_t bytes = 0;
+};
+
+class Bench {
+public:
+    Bench() { scheduler_.set(Setting::devices, "vulkan,cpu"); }
+
+    void report() {
+        scheduler_.allocate(Device::vulkan, 1);  // or say why not
+        std::printf("On %s\n", std::string(gpu().status().description).c_str());
+        report_offload();
+        report_replay();
+    }
+
+private:
+    Backend& gpu() const { return *scheduler_.placer().find(Device::vulkan)->backend; }
+
+    // The two hints take turns.
+    std::array<Costs, 2> compare(std::array<HeldGraph, 2>& graphs, std::array<int64_t, 2> hints,
+                                 int64_t steps, const std::function<void(int, int64_t)>& start_step) {
+        std::array<Costs, 2> costs;
+        for (int64_t step = 0; step < steps; ++step) {
+            for (const int side : {0, 1}) {
+                start_step(side, step);
+                scheduler_.set_batch_hint(hints[side]);
+                const int64_t bytes = gpu().traffic().bytes_copied;
+                const double busy = busy_seconds();
+                costs[side].seconds.push_back(seconds_of([&] { scheduler_.run(graphs[side]); }));
+                costs[side].host_seconds.push_back(busy_seconds() - busy);
+                costs[side].bytes = gpu().traffic().bytes_copied - bytes;
+            }
+        }
+        return costs;
+    }
+
+    void report_offload() {
+        TensorStore store;
+        std::array<HeldGraph, 2> graphs;
+        const Tensor weights = random_weights(store, Format::q4_0, {2048, 2048}, 1);
+        for (const int64_t rows : {1, 32}) {
+            const Matmul op{weights, store.make(Format::f32, {rows, 2048}, noise(2)),
+                            store.allocate(Format::f32, {rows, 2048})};
+            for (HeldGraph& held : graphs) held.graph.add(op);
+        }
+        std::puts("\nA one-token step with host weights, in which one product has 32 rows");
+        for (int side = 0; const Costs& costs : compare(graphs, {kUnknownBatch, 1}, 9, [](int, int64_t) {})) {
+            std::printf("  %-10s %9lld bytes copied %9.2f ms\n", side++ == 0 ? "no hint" : "hint of 1",
+                        static_cast<long long>(costs.bytes), 1e3 * median(costs.seconds));
+        }
+    }
+
+    void report_replay() {
+        Mirror mirror(gpu());
+        const auto resident = [&](const Tensor& tensor) { return mirror.copy(tensor, Access::read); };
+        std::array<HeldGraph, 2> graphs;
+        std::deque<Decoder> decoders;
+        for (HeldGraph& held : graphs) {
+            const auto temporary = [&](const Tensor& tensor) { return held.graph.add_temporary(tensor); };
+            for (const Operation& op : decoders
+                                           .emplace_back(Decoder::Sizes{.layers = 16},
+                                                         Decoder::Homes{temporary, resident, resident})
+                                           .ops)
+                held.graph.add(op);
+        }
+        const auto ops = static_cast<double>(graphs[0].graph.ops().size());
+        std::printf(
+            "\n200 decode steps of 16 layers (%.0f ops) held on the device: the host's time for each\n", ops);
+        const auto start_step = [&](int side, int64_t step) { decoders[side].start_step(step); };
+        for (int side = 0; const Costs& costs : compare(graphs, {512, 1}, 200, start_step))
+            std::printf("  %-10s %9.0f us\n", side++ == 0 ? "direct" : "replayed",
+                        1e6 * median(costs.host_seconds));
+
+        std::puts("\nScheduling that graph, for each op");
+        for (const bool repeated : {false, true}) {
+            constexpr int kTimes = 100;
+            const double seconds = seconds_of([&] {
+                for (int time = 0; time < kTimes; ++time) {
+                    scheduler_.set_batch_hint(repeated ? 1 : time % 2);
+                    scheduler_.schedule(graphs[1]);
+                }
+            });
+            std::printf("  %-10s %9.4f us\n", repeated ? "repeated" : "anew", 1e6 * seconds / kTimes / ops);
+        }
+    }
+
+    Scheduler scheduler_{Settings()};
+};
+
+}  // namespace
+}  // namespace tilewise::bench
+
+int main() {
+    try {
+        tilewise::bench::Bench().report();
+        return 0;
+    } catch (const std::exception& error) {
+        tilewise::print_message(error.what());
+        return 1;
+    }
+}

@@ -1,0 +1,48 @@
+#include "core/operation.h"
+
+namespace tilewise {
+
+OpRef ref_to(const Operation& op) {
+    return std::visit([](const auto& one) { return OpRef(&one); }, op);
+}
+
+Operation copy_of(OpRef op) {
+    return std::visit([](const auto* one) { return Operation(*one); }, op);
+}
+
+int64_t tokens_of(OpRef op) {
+    if (const auto* attention = as<Attention>(op)) return attention->q.shape[0] * attention->q.shape[1];
+    if (const auto* append = as<Append>(op)) return append->k.shape[0] * append->k.shape[1];
+    if (const auto* product = as<Matmul>(op)) return product->out.shape[product->experts ? 1 : 2];
+    return 0;
+}
+
+std::vector<Named> indices_of(OpRef op) {
+    std::vector<Named> indices;
+    const auto add_sequences = [&](std::string_view name, const Sequences& sequences) {
+        for (const auto* field : {&sequences.offsets, &sequences.lengths, &sequences.left_padding,
+                                  &sequences.rows, &sequences.page_table})
+            indices.emplace_back(name, *field);
+    };
+    if (const auto* attention = as<Attention>(op)) {
+        indices.emplace_back("first_positions", attention->first_positions);
+        add_sequences("query_sequences", attention->query_sequences);
+        add_sequences("key_sequences", attention->key_sequences);
+    } else if (const auto* append = as<Append>(op)) {
+        indices = {{"slot_mapping", append->slot_mapping}, {"rotary_positions", append->rotary_positions}};
+        add_sequences("new_sequences", append->new_sequences);
+        add_sequences("cache_sequences", append->cache_sequences);
+    } else if (const auto* product = as<Matmul>(op)) {
+        indices.emplace_back("experts", product->experts);
+    }
+    std::erase_if(indices, [](const Named& named) { return named.tensor == nullptr; });
+    return indices;
+}
+
+void check_indices(OpRef op) {
+    if (const auto* attention = as<Attention>(op)) check_description(*attention);
+    if (const auto* append = as<Append>(op)) check(*append);
+    if (const auto* product = as<Matmul>(op); product != nullptr && product->experts) check(*product);
+}
+
+}  // namespace tilewise

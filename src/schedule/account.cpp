@@ -1,0 +1,47 @@
+#include "schedule/account.h"
+
+#include "backends/replay_policy.h"
+#include "core/error.h"
+#include "schedule/stats.h"
+
+namespace tilewise {
+namespace {
+
+std::string describe(const Attention& op, const Report& report) {
+    return text(": q ", shape_text(op.q), ", k ", info(op.k.format).name, " ", shape_text(op.k), ", v ",
+                info(op.v.format).name, " ", shape_text(op.v), "; ", report.low_tiles, " low and ",
+                report.tall_tiles, " tall tiles, ", report.split_tiles, " split; blocks ",
+                report.blocks.hidden, " hidden, ", report.blocks.clear, " clear, ", report.blocks.mixed,
+                " mixed; ", report.rows_redone, " rows redone");
+}
+
+}  // namespace
+
+void account_for_op(const Settings& settings, const Task& task, const Decision& decision) {
+    // A merge belongs to attentions that have been counted.
+    const bool merges = as<Merge>(task.op) != nullptr;
+    if (!merges) count_op(decision.device(), kind_of(task.op), task.report.blocks);
+    if (!settings.logs(LogLevel::debug)) return;
+    const auto* attention = as<Attention>(task.op);
+    print_message(text(merges ? "merge" : kOpNames[static_cast<size_t>(kind_of(task.op))], " ",
+                       decision.text(), attention != nullptr ? describe(*attention, task.report) : ""));
+}
+
+std::string replay_rule(int64_t batch) {
+    if (batch <= 1) return text("a batch of ", batch, " is replayed unless the graph keeps changing");
+    if (batch <= ReplayPolicy::kMostTokens) return text("a batch of ", batch, " is replayed once it repeats");
+    return text("a batch of more than ", ReplayPolicy::kMostTokens, " is never recorded");
+}
+
+void account_for_run(const Settings& settings, Device device, const Run& run, Traffic before, Traffic after) {
+    const int64_t bytes = after.bytes_copied - before.bytes_copied;
+    count_traffic(bytes, after.replays - before.replays);
+    if (!settings.logs(LogLevel::debug)) return;
+    const char* how = after.replays > before.replays ? "replayed" : "launched directly";
+    if (after.recordings > before.recordings) how = "recorded";
+    print_message(text("run of ", run.tasks.size(), " ops on ", name_of(device), " with a hint of ",
+                       run.batch_hint, ": ", bytes, " bytes copied; temporaries: ", run.uploads.size(),
+                       " up, ", run.downloads.size(), " down; ", how, " (", replay_rule(run.batch()), ")"));
+}
+
+}  // namespace tilewise

@@ -1,0 +1,174 @@
+#include "schedule/placer.h"
+
+#include <atomic>
+
+#include "core/error.h"
+#include "schedule/self_test.h"
+
+namespace tilewise {
+namespace {
+
+constexpr int64_t kDefaultMinBatch = 32;
+
+std::optional<Device> gpu_of(const Tensor& tensor) {
+    if (tensor.buffer == nullptr || tensor.buffer->is_temporary()) return std::nullopt;
+    return tensor.buffer->device();
+}
+
+// The weights or the cache: what costs most to move.
+const Tensor* anchor_of(OpRef op) {
+    if (const auto* attention = as<Attention>(op)) return &attention->k;
+    if (const auto* append = as<Append>(op)) return &append->k_cache;
+    if (const auto* product = as<Matmul>(op)) return &product->weights;
+    const auto* rows = as<RowOp>(op);
+    return rows != nullptr && rows->kind == RowOp::Kind::rms_norm && rows->second ? &*rows->second : nullptr;
+}
+
+}  // namespace
+
+std::string Decision::text() const {
+    const auto because = [&](const auto&... words) {
+        return tilewise::text("on ", name_of(device()), ", because ", words...);
+    };
+    switch (reason) {
+        case Reason::holds_data: return because("its weights or cache are there");
+        case Reason::holds_input: return because("its inputs are there");
+        case Reason::batch_is_large: return because("the batch reaches ", threshold, " tokens");
+        case Reason::no_gpu_wanted:
+            return because("TILEWISE_DEVICES lists no GPU before it, and none has won in `tilewise tune`");
+        case Reason::hint_is_small: return because("the batch hint is under ", threshold);
+        case Reason::op_is_small: return because("it has fewer than ", threshold, " tokens");
+        case Reason::tuned_never: return because("`tilewise tune` found no batch at which the GPU wins");
+        case Reason::gains_nothing: return because("its cache is in host memory");
+        case Reason::keeps_bits: return because("it is batch-invariant, and a GPU would give other bits");
+        case Reason::gpu_failed: return because("the GPU has failed");
+        default: return because("the others cannot take it (", refusals, ")");
+    }
+}
+
+Op kind_of(OpRef op) {
+    if (const auto* product = as<Matmul>(op)) return product->experts ? Op::expert_matmul : Op::matmul;
+    if (const auto* rows = as<RowOp>(op)) {
+        if (rows->kind == RowOp::Kind::rms_norm) return Op::rms_norm;
+        return rows->kind == RowOp::Kind::add ? Op::add : Op::gate;
+    }
+    return as<Append>(op) != nullptr ? Op::append : Op::attention;
+}
+
+std::optional<Device> gpu_holding(OpRef op) {
+    std::optional<Device> gpu;
+    for_each_tensor(
+        op, [&](std::string_view, const Tensor& tensor, Access) { gpu = gpu ? gpu : gpu_of(tensor); });
+    return gpu;
+}
+
+Placer::Placer(const Settings& settings, std::vector<Placement> backends)
+    : settings_(settings), backends_(std::move(backends)), tuned_(read_tuning(settings)) {}
+
+const Placement* Placer::find(Device device) const {
+    const auto found = std::ranges::find(backends_, device, &Placement::device);
+    return found != backends_.end() ? &*found : nullptr;
+}
+
+bool Placer::give_up_on(Device device) {
+    const bool is_first = !failed_[static_cast<size_t>(device)];
+    failed_[static_cast<size_t>(device)] = true;
+    return is_first;
+}
+
+Decision Placer::weigh_offload(OpRef op, int64_t batch_hint, const Placement& gpu) const {
+    const auto stay = [&](Reason reason, int64_t threshold = 0) {
+        return Decision{find(Device::cpu), reason, threshold};
+    };
+    const bool listed = settings_.lists_before_cpu(gpu.device);
+    const auto entry = std::ranges::find(tuned_, gpu.device, &TunedGpu::device);
+    const bool may_have_won = entry != tuned_.end() && entry->min_batch && settings_.allows(gpu.device) &&
+                              !settings_.names(gpu.device);
+    if (!listed && !may_have_won) return stay(Reason::no_gpu_wanted);
+
+    // Asking for the description starts the driver, so it comes after the questions that do not.
+    const bool tuned = entry != tuned_.end() && entry->description == gpu.backend->status().description;
+    if (!listed && !tuned) return stay(Reason::no_gpu_wanted);
+    if (failed_[static_cast<size_t>(gpu.device)]) return stay(Reason::gpu_failed);
+    if (const auto* attention = as<Attention>(op); attention != nullptr && attention->batch_invariant)
+        return stay(Reason::keeps_bits);
+    std::optional<int64_t> threshold = settings_.offload_min_batch();
+    if (!threshold) threshold = tuned ? entry->min_batch : kDefaultMinBatch;
+    if (!threshold) return stay(Reason::tuned_never);
+
+    // Each expert that is uploaded serves only its share of the tokens.
+    if (const auto* product = as<Matmul>(op); product != nullptr && product->experts)
+        threshold = ceil_div(*threshold * product->matrices(), std::max<int64_t>(product->out.shape[2], 1));
+    if (batch_hint != kUnknownBatch && batch_hint < *threshold)
+        return stay(Reason::hint_is_small, *threshold);
+    if (tokens_of(op) < *threshold) return stay(Reason::op_is_small, *threshold);
+    return {&gpu, Reason::batch_is_large, *threshold};
+}
+
+Decision Placer::prefer(OpRef op, int64_t batch_hint, std::optional<Device> input_gpu) const {
+    const Tensor* anchor = anchor_of(op);
+    if (const auto home = anchor != nullptr ? gpu_of(*anchor) : std::nullopt)
+        return {find(*home), Reason::holds_data};
+    const bool appends = as<Append>(op) != nullptr;
+    if (as<Merge>(op) != nullptr || as<RowOp>(op) != nullptr ||
+        (anchor->buffer != nullptr && (appends || input_gpu)))
+        return {find(input_gpu.value_or(Device::cpu)), Reason::holds_input};
+    Decision decision{find(Device::cpu), appends ? Reason::gains_nothing : Reason::no_gpu_wanted};
+    for (const Placement& gpu : backends_) {
+        if (appends || gpu.device == Device::cpu) continue;
+        Decision weighed = weigh_offload(op, batch_hint, gpu);
+        if (weighed.placement == &gpu) return weighed;
+        if (weighed.reason != Reason::no_gpu_wanted) decision = weighed;
+    }
+    return decision;
+}
+
+bool Placer::accepts(OpRef op, const Placement& placement, Decision& decision) const {
+    std::optional<std::string> refusal = obstacle_to(placement, settings_);
+    if (!refusal) refusal = placement.backend->why_not(op);
+    if (!refusal && placement.needs_self_test) {
+        try {
+            const Verdict& verdict = self_test(*placement.backend, op, settings_);
+            refusal = verdict.refusal;
+            if (!refusal) decision.techniques = verdict.techniques;
+        } catch (const DeviceFailure& failure) {
+            if (!settings_.allows(Device::cpu)) throw;
+            refusal = failure.what();
+            static std::atomic<bool> said{false};
+            if (!said.exchange(true))
+                settings_.log(LogLevel::warning, text(*refusal, "; going on with the CPU"));
+        }
+    }
+    if (refusal)
+        decision.refusals +=
+            text(decision.refusals.empty() ? "" : "; ", placement.backend->name(), ": ", *refusal);
+    return !refusal;
+}
+
+Decision Placer::first_to_accept(OpRef op, Decision preferred) const {
+    const std::string_view name = kOpNames[static_cast<size_t>(kind_of(op))];
+    if (!settings_.allows(kind_of(op))) throw Unsupported(text("TILEWISE_OPS does not allow ", name));
+    if (preferred.placement != nullptr && accepts(op, *preferred.placement, preferred)) return preferred;
+    for (const Placement& other : backends_) {
+        if (&other == preferred.placement || !accepts(op, other, preferred)) continue;
+        preferred.placement = &other;
+        preferred.reason = Reason::others_refused;
+        return preferred;
+    }
+    throw Unsupported(text("no device can run this ", name, " (", preferred.refusals, ")"));
+}
+
+Decision Placer::place(OpRef op, int64_t batch_hint, std::optional<Device> input_gpu) const {
+    return first_to_accept(op, prefer(op, batch_hint, input_gpu));
+}
+
+Decision Placer::place_with_tensors(OpRef op) const {
+    const std::optional<Device> gpu = gpu_holding(op);
+    Decision decision = first_to_accept(op, {find(gpu.value_or(Device::cpu)), Reason::holds_data});
+    if (gpu && decision.device() != *gpu)
+        throw Unsupported(
+            text("a plan must run on the GPU that holds its tensors (", decision.refusals, ")"));
+    return decision;
+}
+
+}  // namespace tilewise
