@@ -4,6 +4,6 @@ add_executable(tilewise_cli bench.cpp doctor.cpp explain.cpp hosts.cpp main.cpp 
 set_target_properties(tilewise_cli PROPERTIES OUTPUT_NAME tilewise)
 target_link_libraries(tilewise_cli PRIVATE tilewise_bench tilewise_child_process CLI11::CLI11
                                            nlohmann_json::nlohmann_json)
-add_dependencies(tilewise_cli ggml-tilewise tilewise-preload)
+add_dependencies(tilewise_cli ggml-tilewise ggml-tilewise-ollama tilewise-preload)
 # Nothing here is hot, and the two header-only libraries take most of the build's time when optimized.
 target_compile_options(tilewise_cli PRIVATE -O0)

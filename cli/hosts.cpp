@@ -45,6 +45,30 @@ Linkage linkage_of(const fs::path& program) {
     return Linkage::static_binary;
 }
 
+fs::path ollama_folder(const fs::path& program) {
+    std::error_code ignored;
+    return fs::canonical(program, ignored).parent_path().parent_path() / "lib" / "ollama";
+}
+
+// Each on a line of its own.
+std::string ollama_libraries(const fs::path& program, std::string_view prefix) {
+    std::string paths;
+    std::error_code ignored;
+    for (const fs::path& path : fs::directory_iterator(ollama_folder(program), ignored)) {
+        if (path.filename().string().starts_with(prefix)) paths += path.string() + '\n';
+    }
+    return paths;
+}
+
+void preload_for_inspection(const fs::path& program) {
+    preload_plugin();
+    if (!is_ollama(program)) return;
+    setenv(LAUNCH_PLUGIN_VARIABLE, ollama_plugin().c_str(), 1);
+    const std::string libraries =
+        ollama_libraries(program, "libggml-base") + ollama_libraries(program, "libggml-cpu");
+    setenv(LAUNCH_INSPECT_LIBRARIES_VARIABLE, libraries.c_str(), 1);
+}
+
 // The plugin's last message, without its prefixes.
 std::string plugin_message(const std::string& output) {
     std::string message;
@@ -87,6 +111,16 @@ void preload_plugin() {
     setenv(LAUNCH_PLUGIN_VARIABLE, own_library("libggml-tilewise.so").c_str(), 1);
 }
 
+bool is_ollama(const fs::path& program) {
+    std::error_code ignored;
+    // Later releases start llama.cpp's own server, which the preload reaches.
+    return fs::canonical(program, ignored).filename().string().starts_with("ollama") &&
+           linkage_of(program) != Linkage::script &&
+           !fs::exists(ollama_folder(program) / "llama-server", ignored);
+}
+
+fs::path ollama_plugin() { return own_library("libggml-tilewise-ollama.so"); }
+
 HostVerdict inspect_host(const fs::path& program) {
     const Linkage linkage = linkage_of(program);
     if (linkage == Linkage::script) return {Kind::no_ggml, "it is a script, not a llama.cpp program"};
@@ -99,7 +133,7 @@ HostVerdict inspect_host(const fs::path& program) {
         setenv("TILEWISE_LOG", "info", 1);
         setenv(LAUNCH_INSPECT_VARIABLE, "1", 1);
         try {
-            preload_plugin();
+            preload_for_inspection(program);
         } catch (const std::exception& error) {
             return print_message(error.what());
         }

@@ -1,4 +1,5 @@
-// Finding llama.cpp programs, preloading the plugin into them, and asking whether it would serve them.
+// Finding llama.cpp and Ollama programs, getting the plugin into them, and asking whether it would serve
+// them.
 #pragma once
 
 #include <filesystem>
@@ -13,6 +14,12 @@ std::optional<std::filesystem::path> find_program(const std::string& name);
 // Sets this process's environment so that what it starts gets the plugin. Throws if the libraries are
 // missing.
 void preload_plugin();
+
+// Whether it is an Ollama that runs models in a ggml of its own, which needs the plugin's other build.
+bool is_ollama(const std::filesystem::path& program);
+
+// Throws if it is missing.
+std::filesystem::path ollama_plugin();
 
 struct HostVerdict {
     enum class Kind {

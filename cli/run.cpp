@@ -6,6 +6,7 @@
 
 #include <cerrno>
 #include <cstring>
+#include <set>
 
 #include "commands.h"
 #include "core/error.h"
@@ -20,6 +21,9 @@ namespace {
 // As a shell's.
 constexpr int kExitCannotStart = 126;
 constexpr int kExitNotFound = 127;
+
+constexpr const char* kFlashAttentionIsOff =
+    "flash attention is turned off, so the plugin will have nothing to do";
 
 // Under OMP_PROC_BIND, libgomp pins this process to one core as it loads, and the program would inherit that.
 cpu_set_t first_affinity;
@@ -55,8 +59,7 @@ void turn_on_flash_attention(const std::filesystem::path& program, std::vector<s
     if (!flagged && bench) {
         command.insert(command.end(), {"-fa", "1"});
     } else if (mode == "off" || mode == "0" || mode == "false" || mode == "disabled") {
-        settings.log(LogLevel::warning,
-                     "flash attention is turned off, so the plugin will have nothing to do");
+        settings.log(LogLevel::warning, kFlashAttentionIsOff);
     }
 }
 
@@ -74,6 +77,34 @@ void share_among_processes(const Settings& settings) {
     }
 }
 
+// Ollama's runners inherit both variables.
+void prepare_ollama(const Settings& settings) {
+    if (!may_run(settings, Op::attention)) {
+        return settings.log(LogLevel::warning,
+                            "the plugin will not be used: it takes only attention from Ollama, which "
+                            "TILEWISE_DEVICES or TILEWISE_OPS rules out");
+    }
+    const std::filesystem::path plugin = ollama_plugin();
+    const char* earlier = std::getenv("GGML_BACKEND_PATH");
+    if (earlier != nullptr && earlier != plugin) {
+        settings.log(LogLevel::warning,
+                     text("GGML_BACKEND_PATH holds one library, so the plugin replaces ", earlier));
+    }
+    setenv("GGML_BACKEND_PATH", plugin.c_str(), 1);
+
+    const char* variable = std::getenv("OLLAMA_FLASH_ATTENTION");
+    const std::string mode = variable != nullptr ? variable : "";
+    if (mode.empty()) setenv("OLLAMA_FLASH_ATTENTION", "1", 1);
+    if (std::set<std::string>{"0", "f", "F", "false", "False", "FALSE"}.contains(mode)) {
+        settings.log(LogLevel::warning, kFlashAttentionIsOff);
+    }
+    if (!settings.stats_file().empty()) {
+        settings.log(LogLevel::warning,
+                     "TILEWISE_STATS will count nothing, since Ollama kills its runners; TILEWISE_LOG=debug "
+                     "shows their ops");
+    }
+}
+
 void prepare(const std::filesystem::path& program, std::vector<std::string>& command) {
     const Settings settings = Settings::from_environment();
     share_among_processes(settings);
@@ -82,6 +113,7 @@ void prepare(const std::filesystem::path& program, std::vector<std::string>& com
         return settings.log(LogLevel::warning,
                             text("the plugin will not be used in ", command[0], ": ", verdict.detail));
     }
+    if (is_ollama(program)) return prepare_ollama(settings);
     preload_plugin();
     if (verdict.kind == HostVerdict::Kind::no_ggml) {
         settings.log(LogLevel::warning,

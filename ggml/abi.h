@@ -1,42 +1,14 @@
-// The memory layout of what a ggml host and a backend hand each other. ggml does not install the header that
-// holds its function tables, so the plugin declares the layout itself, and the probe checks it against the
-// host. Entries that the plugin leaves null are only counted.
+// The tables of ggml's own releases.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
+#include "common_abi.h"
 
 namespace tilewise::ggml {
 
 // Version 3 changed only the tables of buffers, so the plugin has no buffer type of its own there.
 inline constexpr std::array kApiVersions{2, 3};
 
-enum class Status : int { out_of_memory = -2, failed = -1, success = 0 };
-enum class DeviceType : int { cpu = 0, gpu = 1, integrated_gpu = 2, accelerator = 3 };
-
-struct Buffer;
-struct BufferType;
-struct Graph;
-struct Backend;
-struct Device;
-struct Registry;
-
 constexpr int32_t kComputeFlag = 16;  // clear on the nodes of a branch that is not taken
-
-struct Node {
-    int32_t type;
-    Buffer* buffer;
-    std::array<int64_t, 4> lengths;  // innermost first
-    std::array<size_t, 4> strides;
-    int32_t op;
-    std::array<int32_t, 16> parameters;
-    int32_t flags;
-    std::array<Node*, 10> sources;
-    Node* viewed;
-    size_t view_offset;
-    void* data;
-};
 
 struct DeviceProperties {
     const char* name;
@@ -51,9 +23,6 @@ struct DeviceProperties {
     bool has_events;
     bool allows_mmap;  // padding in older hosts
 };
-
-template <size_t Count>
-using Unused = std::array<void*, Count>;
 
 struct BufferType {
     const char* (*name)(BufferType*);
@@ -90,15 +59,6 @@ struct Device {
     bool (*supports_buffer_type)(Device*, BufferType*);
     Unused<4> offload_and_events;
     Registry* registry;
-    void* context;
-};
-
-struct Registry {
-    int api_version;
-    const char* (*name)(Registry*);
-    size_t (*device_count)(Registry*);
-    Device* (*device)(Registry*, size_t index);
-    void* (*procedure)(Registry*, const char* name);
     void* context;
 };
 

@@ -10,7 +10,6 @@
 #include "core/error.h"
 
 namespace tilewise::ggml {
-namespace {
 
 std::vector<std::string> loaded_ggml_libraries() {
     std::vector<std::string> paths;
@@ -23,8 +22,6 @@ std::vector<std::string> loaded_ggml_libraries() {
     dl_iterate_phdr(collect, &paths);
     return paths;
 }
-
-}  // namespace
 
 // A host such as Python loads ggml privately, where the default search does not look.
 void* host_symbol(const char* name) {

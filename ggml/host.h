@@ -4,14 +4,17 @@
 #include <stdexcept>
 #include <string>
 #include <type_traits>
+#include <vector>
 
-#include "abi.h"
+#include "common_abi.h"
 
 namespace tilewise::ggml {
 
 struct UnknownHost : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
+
+std::vector<std::string> loaded_ggml_libraries();
 
 // Throws UnknownHost if no ggml library has the symbol, or if several do.
 void* host_symbol(const char* name);
@@ -26,24 +29,24 @@ Signature* host_function(const char* name) {
 
 // The public functions that the plugin calls. Op and type numbers move between releases; their names do not.
 struct Host {
-    std::string version = host_function<const char*()>("ggml_version")();
+    const char* version = host_function<const char*()>("ggml_version")();  // null in Ollama
     const char* (*op_name)(int32_t) = host_function<const char*(int32_t)>("ggml_op_name");
     const char* (*type_name)(int32_t) = host_function<const char*(int32_t)>("ggml_type_name");
     int (*node_count)(Graph*) = host_function<int(Graph*)>("ggml_graph_n_nodes");
-    Node* (*node)(Graph*, int) = host_function<Node*(Graph*, int)>("ggml_graph_node");
+    Node** (*nodes)(Graph*) = host_function<Node**(Graph*)>("ggml_graph_nodes");
     BufferType* (*cpu_buffer_type)() = host_function<BufferType*()>("ggml_backend_cpu_buffer_type");
     bool (*is_host_memory)(BufferType*) = host_function<bool(BufferType*)>("ggml_backend_buft_is_host");
 };
 
-// Those that find a device and its own procedures.
+// Those that find a device's own procedures.
 struct DeviceApi {
-    TILEWISE_HOST_FUNCTION(backend_dev_by_type, Device*(DeviceType));
     TILEWISE_HOST_FUNCTION(backend_dev_backend_reg, Registry*(Device*));
     TILEWISE_HOST_FUNCTION(backend_reg_get_proc_address, void*(Registry*, const char*));
 };
 
 // Those that only weight products need.
 struct WeightsApi : DeviceApi {
+    TILEWISE_HOST_FUNCTION(backend_dev_by_type, Device*(DeviceType));
     TILEWISE_HOST_FUNCTION(backend_dev_count, size_t());
     TILEWISE_HOST_FUNCTION(backend_dev_get, Device*(size_t));
     TILEWISE_HOST_FUNCTION(backend_dev_name, const char*(Device*));

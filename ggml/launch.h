@@ -15,6 +15,10 @@
 #define LAUNCH_VERDICT_DECLINED "verdict: declined"
 #define LAUNCH_VERDICT_NO_GGML "verdict: no ggml"
 
+/* Libraries for an inspection to load first, one path on each line, since Ollama loads its ggml only later.
+ */
+#define LAUNCH_INSPECT_LIBRARIES_VARIABLE "_TILEWISE_INSPECT_LIBRARIES"
+
 #define LAUNCH_FLASH_ATTENTION_VARIABLE "LLAMA_ARG_FLASH_ATTN"
 
 /* What ggml_backend_score returns. ggml loads the plugin unless it is zero. */

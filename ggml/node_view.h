@@ -5,7 +5,7 @@
 
 #include <initializer_list>
 
-#include "abi.h"
+#include "common_abi.h"
 
 namespace tilewise::ggml {
 

@@ -1,10 +1,11 @@
-// The plugin's two entry points, and the decision whether to serve this host.
+// The plugin's entry points, and the decision whether to serve this host.
 
 #include <tilewise/tilewise.h>
 
 #include <cstdlib>
-#include <sstream>
 
+#include "admission.h"
+#include "batch_hint.h"
 #include "core/error.h"
 #include "host.h"
 #include "launch.h"
@@ -16,27 +17,6 @@
 
 namespace tilewise::ggml {
 namespace {
-
-using Version = std::pair<int, int>;
-constexpr Version kOldestKnown{0, 12};
-constexpr Version kNewestKnown{0, 21};
-
-// Returns the version of the backend interface to use. Throws UnknownHost.
-int admit_host() {
-    const std::string& name = host().version;
-    Version version;
-    char dot = 0;
-    std::istringstream(name) >> version.first >> dot >> version.second;
-    if (version < kOldestKnown) {
-        throw UnknownHost(
-            text("its ggml ", name, " is older than 0.12, and has a layout that tilewise does not know"));
-    }
-    // Known versions are probed too, because a fork of ggml may change the tables and keep the number.
-    const ProbeResult probe = probe_host();
-    if (probe.outcome == ProbeResult::Outcome::passed) return probe.api_version;
-    if (probe.outcome == ProbeResult::Outcome::not_run && version <= kNewestKnown) return kApiVersions[0];
-    throw UnknownHost(text("its ggml ", name, " did not pass the compatibility probe: ", probe.reason));
-}
 
 struct Decision {
     LaunchScore score = kScoreOff;
@@ -53,8 +33,8 @@ Decision decide() noexcept {
             settings.log(LogLevel::info, "the plugin is off, as TILEWISE_DEVICES asks");
             return {};
         }
-        const int api_version = admit_host();
-        settings.log(LogLevel::info, text("serving ggml ", host().version));
+        const auto [api_version, host_name] = admit_host();
+        settings.log(LogLevel::info, text("serving ", host_name));
         warn_of_missing_devices(settings);
         if (launched && settings.logs(LogLevel::warning)) say_at_exit_if_unused();
         return {may_run(settings, Op::attention) ? kScoreTakesAttention : kScoreIdle, api_version};
@@ -80,4 +60,14 @@ extern "C" TILEWISE_API int ggml_backend_score() { return tilewise::ggml::decisi
 extern "C" TILEWISE_API void* ggml_backend_init() {
     const auto [score, api_version] = tilewise::ggml::decision();
     return score == kScoreOff ? nullptr : tilewise::ggml::registry(api_version);
+}
+
+extern "C" TILEWISE_API void ggml_backend_tilewise_set_batch_hint(int64_t tokens) {
+    tilewise::ggml::set_programs_hint(tokens);
+}
+
+void* tilewise::ggml::public_procedure(const char* name) {
+    if (std::string_view(name) == "ggml_backend_tilewise_set_batch_hint")
+        return reinterpret_cast<void*>(ggml_backend_tilewise_set_batch_hint);
+    return nullptr;
 }

@@ -56,8 +56,15 @@ int tilewise_register_plugin(const char* plugin) {
     return score;
 }
 
+static void load_each(char* paths) {
+    for (const char* path = strtok(paths, "\n"); path != NULL; path = strtok(NULL, "\n"))
+        dlopen(path, RTLD_NOW | RTLD_LOCAL);
+}
+
 static const char* verdict_on(const char* plugin) {
-    if (!has_ggml()) return LAUNCH_VERDICT_NO_GGML;
+    char* libraries = getenv(LAUNCH_INSPECT_LIBRARIES_VARIABLE);
+    if (libraries == NULL && !has_ggml()) return LAUNCH_VERDICT_NO_GGML;
+    if (libraries != NULL) load_each(libraries);
     return score_of(plugin) == kScoreOff ? LAUNCH_VERDICT_DECLINED : LAUNCH_VERDICT_SERVED;
 }
 

@@ -1,7 +1,5 @@
 #include "probe.h"
 
-#include <dlfcn.h>
-
 #include <cmath>
 #include <cstdio>
 #include <cstring>
@@ -10,8 +8,6 @@
 #include "child_process.h"
 #include "core/error.h"
 #include "core/half.h"
-#include "tables.h"
-#include "trial_api.h"
 #include "usage.h"
 
 namespace tilewise::ggml {
@@ -27,47 +23,12 @@ class Trial {
 public:
     explicit Trial(const TrialApi& api) : api_(api) {}
 
-    void run() {
-        Device* device = load_plugin();
-        Backend* ours = api_.start_on_one_thread(device);
-        require(api_.backend_dev_backend_reg(api_.backend_get_device(ours)) ==
-                    api_.backend_dev_backend_reg(device),
-                "its backend table differs");
-        if (api_.backend_dev_by_type(DeviceType::cpu) == nullptr) api_.backend_load_all();
-        Device* cpu = api_.backend_dev_by_type(DeviceType::cpu);
-        require(cpu != nullptr, "it has no CPU backend");
-        check_buffer_type(device);
-        compare(ours, api_.start_on_one_thread(cpu));
+    void run(Backend* ours, Backend* cpu) const {
+        compare(ours, cpu);
         api_.backend_free(ours);
     }
 
 private:
-    Device* load_plugin() const {
-        Dl_info self{};
-        dladdr(&version_on_trial, &self);
-        Registry* loaded = nullptr;
-        for (const int version : kApiVersions) {
-            version_on_trial = version;
-            loaded = api_.backend_load(self.dli_fname);
-            if (loaded != nullptr) break;
-        }
-        require(loaded != nullptr, "its backend interface has an unknown version");
-        Device* device = api_.backend_reg_dev_get(loaded, 0);
-        require(api_.backend_dev_backend_reg(device) == loaded, "its device table differs");
-        std::array<DeviceProperties, 8> properties{};  // room for a host whose struct has grown
-        api_.backend_dev_get_props(device, properties.data());
-        require(properties[0].name == std::string_view(kPluginName), "its device table differs");
-        return device;
-    }
-
-    static void check_buffer_type(Device* device) {
-        BufferType* type = host_function<BufferType*(Device*)>("ggml_backend_dev_buffer_type")(device);
-        if (type == host().cpu_buffer_type()) return;
-        require(host_function<Device*(BufferType*)>("ggml_backend_buft_get_device")(type) == device &&
-                    host().is_host_memory(type),
-                "its table of buffer types differs");
-    }
-
     template <class Value, class Generate>
     void fill(Node* node, Generate generate) const {
         std::vector<Value> values(api_.nelements(node));
@@ -115,10 +76,10 @@ private:
     const TrialApi& api_;
 };
 
-std::string try_plugin(const TrialApi& api) {
+std::string try_plugin(void (*trial)(const TrialApi&), const TrialApi& api) {
     api.isolate_child();
     try {
-        Trial(api).run();
+        trial(api);
         return text(kPassed, version_on_trial);
     } catch (const UnknownHost& error) {
         return error.what();
@@ -127,7 +88,7 @@ std::string try_plugin(const TrialApi& api) {
 
 }  // namespace
 
-ProbeResult probe_host() {
+ProbeResult probe_host(void (*trial)(const TrialApi&)) {
     using Outcome = ProbeResult::Outcome;
     std::optional<TrialApi> api;
     try {
@@ -136,12 +97,16 @@ ProbeResult probe_host() {
         return {Outcome::not_run, 0, error.what()};
     }
     const std::optional<std::string> answer =
-        run_in_child([&](int output) { dprintf(output, "%s", try_plugin(*api).c_str()); }, kTimeLimit);
+        run_in_child([&](int output) { dprintf(output, "%s", try_plugin(trial, *api).c_str()); }, kTimeLimit);
     if (!answer) return {Outcome::not_run, 0, "no child process could be started"};
     if (answer->starts_with(kPassed)) return {Outcome::passed, std::stoi(answer->substr(kPassed.size())), {}};
     return {Outcome::failed, 0, answer->empty() ? "it crashed or hung" : *answer};
 }
 
 int api_version_on_trial() { return version_on_trial; }
+
+void put_on_trial(int api_version) { version_on_trial = api_version; }
+
+void compare_attention(const TrialApi& api, Backend* ours, Backend* cpu) { Trial(api).run(ours, cpu); }
 
 }  // namespace tilewise::ggml

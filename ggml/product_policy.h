@@ -1,7 +1,7 @@
 // Which weight products the plugin takes from its host.
 #pragma once
 
-#include "abi.h"
+#include "common_abi.h"
 #include "schedule/settings.h"
 
 namespace tilewise::ggml {

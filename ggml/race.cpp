@@ -95,7 +95,7 @@ private:
     TILEWISE_HOST_FUNCTION(backend_alloc_ctx_tensors_from_buft, Buffer*(Pool*, BufferType*));
 
     TrialApi api_;
-    Backend* cpu_ = api_.start_on_one_thread(api_.backend_dev_by_type(DeviceType::cpu));
+    Backend* cpu_ = api_.start_on_one_thread(weights_api().backend_dev_by_type(DeviceType::cpu));
     int32_t type_;
     std::vector<std::byte> weights_;
     Context context_;

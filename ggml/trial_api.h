@@ -27,8 +27,6 @@ struct PoolOptions {
 // Public functions only, so that the host's own code walks the plugin's tables.
 struct TrialApi : DeviceApi {
     TILEWISE_HOST_FUNCTION(log_set, void(void*, void*));
-    TILEWISE_HOST_FUNCTION(backend_load, Registry*(const char*));
-    TILEWISE_HOST_FUNCTION(backend_load_all, void());
     TILEWISE_HOST_FUNCTION(backend_reg_dev_get, Device*(Registry*, size_t));
     TILEWISE_HOST_FUNCTION(backend_dev_get_props, void(Device*, DeviceProperties*));
     TILEWISE_HOST_FUNCTION(backend_dev_init, Backend*(Device*, const char*));

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "abi.h"
 #include "host.h"
 #include "tables.h"
 

@@ -3,7 +3,7 @@
 // ones, and so a mapped file stays mapped.
 #pragma once
 
-#include "abi.h"
+#include "common_abi.h"
 
 namespace tilewise::ggml {
 

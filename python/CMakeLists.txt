@@ -13,7 +13,8 @@ if(SKBUILD)
     if(TARGET tilewise_cli)
         # They land in the environment's bin/ and lib/, so the command is the program itself and not a wrapper.
         install(TARGETS tilewise_cli RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
-        install(TARGETS ggml-tilewise tilewise-preload LIBRARY DESTINATION ${SKBUILD_DATA_DIR}/lib)
+        install(TARGETS ggml-tilewise ggml-tilewise-ollama tilewise-preload
+                LIBRARY DESTINATION ${SKBUILD_DATA_DIR}/lib)
     endif()
 else()
     # Makes the build folder's python/ importable.

@@ -30,7 +30,7 @@ void* ggml_backend_load(const char* path) {
 FAULTS(op_name)
 FAULTS(type_name)
 FAULTS(graph_n_nodes)
-FAULTS(graph_node)
+FAULTS(graph_nodes)
 FAULTS(backend_cpu_buffer_type)
 FAULTS(backend_buft_is_host)
 

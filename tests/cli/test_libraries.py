@@ -13,7 +13,9 @@ def test_only_the_public_functions_are_exported(execute, build):
     header = (Path(__file__).parents[2] / "include/tilewise/tilewise.h").read_text()
     declared = set(re.findall(r"^TILEWISE_API .*?(\w+)\(", header, re.MULTILINE))
     assert exported(execute, build / "lib/libtilewise.so") == declared
-    assert exported(execute, build / "lib/libggml-tilewise.so") == {"ggml_backend_init", "ggml_backend_score"}
+    entry_points = {"ggml_backend_init", "ggml_backend_score", "ggml_backend_tilewise_set_batch_hint"}
+    assert exported(execute, build / "lib/libggml-tilewise.so") == entry_points
+    assert exported(execute, build / "lib/libggml-tilewise-ollama.so") == entry_points
 
 
 def test_the_variables_reach_a_c_program(execute, build, tmp_path):

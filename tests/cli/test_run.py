@@ -67,6 +67,19 @@ def test_a_host_that_is_not_served_runs_untouched_and_is_told(tilewise, mock, ki
     assert done.stdout.splitlines()[1:] == ["flash attention: unset", "arguments: [-fa] [auto]"]
 
 
+def test_an_ollama_with_another_ggml_runs_untouched_and_is_told(tilewise, mock, tmp_path):
+    done = tilewise("run", shutil.copy(mock(), tmp_path / "ollama"), "serve")
+    assert "this build of the plugin is for Ollama 0.24" in done.stderr
+    assert done.stdout.splitlines()[1:] == ["flash attention: unset", "arguments: [serve]"]
+
+
+def test_an_ollama_that_starts_llama_server_gets_the_usual_build(tilewise, mock, tmp_path):
+    for name in ["bin/ollama", "lib/ollama/llama-server"]:
+        (tmp_path / name).parent.mkdir(parents=True)
+        shutil.copy(mock(), tmp_path / name)
+    assert "loaded plugin" in tilewise("run", tmp_path / "bin/ollama", "serve").stdout
+
+
 @pytest.mark.parametrize("variables", [{"TILEWISE_OPS": "matmul"}, {"TILEWISE_DEVICES": "cuda"}])
 def test_leaves_flash_attention_alone_if_it_may_not_take_it(tilewise, mock, variables):
     assert "flash attention: unset" in tilewise("run", mock(), **variables).stdout

@@ -33,6 +33,7 @@ def test_the_package_works_and_is_typed(execute, environment):
 def test_the_command_finds_its_plugin(execute, build, environment):
     done = execute(environment / "bin/tilewise", "doctor", build / "mocks/shared/llama-mock")
     assert "served, ggml 0.12.0" in done.stdout, done.stderr
+    assert (environment / "lib/libggml-tilewise-ollama.so").exists()
 
 
 def test_the_package_finds_its_plugin(execute, environment):
