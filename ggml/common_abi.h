@@ -16,7 +16,7 @@ enum class DeviceType : int { cpu = 0, gpu = 1, integrated_gpu = 2, accelerator 
 struct Buffer;
 struct BufferType;
 struct Graph;
-struct Backend;
+struct Backend;  // NOLINT(bugprone-forward-declaration-namespace): ggml's, not the engine's
 struct Device;
 struct DeviceProperties;
 struct Registry;

@@ -27,19 +27,24 @@ def prompt_of(depth: int, round_number: int) -> str:
     return chr(ord("A") + round_number % 26) + "".join(f" {index % 10}" for index in range(depth // 2))[:-1]
 
 
-def measure(servers: dict[str, Server], depth: int, rounds: int, context: int) -> Speeds:
+def measure(servers: dict[str, Server], depth: int, rounds: int, new_prompts: int, context: int) -> Speeds:
     prompts: dict[str, list[float]] = defaultdict(list)
     generations: dict[str, list[float]] = defaultdict(list)
     modes = list(servers)
     hopeless: set[str] = set()
     for number in range(rounds):
         for mode in modes[number % len(modes) :] + modes[: number % len(modes)]:
-            # A hopeless setting still generates, after its cached first prompt.
-            prompt = prompt_of(depth, 0 if mode in hopeless else number)
+            # Without a new prompt, it generates after its last one, which is cached.
+            is_new = mode not in hopeless and number < new_prompts
+            prompt = prompt_of(depth, number if is_new else len(prompts[mode]) - 1)
             reply = servers[mode].generate(prompt, num_predict=GENERATED_TOKENS, num_ctx=context)
             generations[mode].append(1e9 * reply["eval_count"] / reply["eval_duration"])
-            if mode not in hopeless:
+            if is_new:
                 prompts[mode].append(1e9 * reply["prompt_eval_count"] / reply["prompt_eval_duration"])
+            print(
+                f"{depth} tokens, round {number + 1}, {mode}: {reply['total_duration'] / 1e9:.1f} s",
+                file=sys.stderr,
+            )
         best = max(prompts[mode][0] for mode in STOCK_MODES)
         hopeless = {mode for mode in STOCK_MODES if prompts[mode][0] * HOPELESS < best}
     return {
@@ -54,7 +59,10 @@ def report(cell: Cell, speeds: dict[str, list[float]]) -> float:
     ratios = [ours / stock for ours, stock in zip(speeds["tilewise"], max(complete, key=median), strict=True)]
     medians = " | ".join(f"{median(speeds[mode]):.1f}" for mode in [*STOCK_MODES, "tilewise"])
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    print(f"| {cell.stage} {cell.depth} | {medians} | {median(ratios):.2f} | {spread} |", flush=True)
+    print(
+        f"| {cell.stage} {cell.depth} | {medians} | {median(ratios):.2f} | {spread} | {len(ratios)} |",
+        flush=True,
+    )
     return median(ratios)
 
 
@@ -77,9 +85,12 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--depths", type=int, nargs="+", default=[512, 4096], help="tokens in a prompt")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument(
+        "--prompts", type=int, default=sys.maxsize, help="time the prompt in only this many rounds"
+    )
     arguments = parser.parse_args()
-    if arguments.rounds < 1 or min(arguments.depths) < 2:
-        parser.error("--rounds must be 1 or more, and --depths 2 or more")
+    if min(arguments.rounds, arguments.prompts) < 1 or min(arguments.depths) < 2:
+        parser.error("--rounds and --prompts must be 1 or more, and --depths 2 or more")
     return arguments
 
 
@@ -99,12 +110,12 @@ def main() -> int:
         servers = {mode: start(OLLAMA_FLASH_ATTENTION=value) for mode, value in STOCK_MODES.items()}
         servers["tilewise"] = start(arguments.tilewise, "run")
         check_libraries(servers["tilewise"])
-        print("| Tokens a second | Flash attention off | On | tilewise | Ratio | Range |")
-        print("| --- | --- | --- | --- | --- | --- |")
+        print("| Tokens a second | Flash attention off | On | tilewise | Ratio | Range | Rounds |")
+        print("| --- | --- | --- | --- | --- | --- | --- |")
         ratios = [
             report(cell, speeds)
             for depth in arguments.depths
-            for cell, speeds in measure(servers, depth, arguments.rounds, context).items()
+            for cell, speeds in measure(servers, depth, arguments.rounds, arguments.prompts, context).items()
         ]
     return 0 if min(ratios) >= LEAST_RATIO else 1
 
