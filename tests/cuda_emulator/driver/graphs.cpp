@@ -1,0 +1,121 @@
+#include "cuda_emulator/driver/graphs.h"
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+#include "cuda_emulator/driver/launches.h"
+
+namespace tilewise::cuda::emulator {
+namespace {
+
+struct Node {
+    CUgraphNode handle;
+    std::vector<size_t> dependencies;
+    Work work;
+};
+using Nodes = std::vector<Node>;
+
+struct Executable {
+    CUgraph source;
+    Nodes nodes;
+};
+
+auto& graphs = *new std::map<CUgraph, Nodes>;
+auto& executables = *new std::map<CUgraphExec, Executable>;
+
+size_t index_of(const Nodes& nodes, CUgraphNode handle) {
+    const auto found =
+        std::find_if(nodes.begin(), nodes.end(), [&](const Node& node) { return node.handle == handle; });
+    require(found != nodes.end());
+    return found - nodes.begin();
+}
+
+void submit_after_dependencies(CUstream stream, const Nodes& nodes, size_t index,
+                               std::vector<bool>& submitted) {
+    if (submitted[index]) return;
+    submitted[index] = true;
+    for (const size_t earlier : nodes[index].dependencies)
+        submit_after_dependencies(stream, nodes, earlier, submitted);
+    submit(stream, nodes[index].work);
+}
+
+}  // namespace
+
+CUgraph graph_of_chain(const std::vector<Work>& chain) {
+    auto* const graph = new_handle<CUgraph>();
+    Nodes& nodes = graphs[graph];
+    for (const Work& work : chain) {
+        nodes.push_back({new_handle<CUgraphNode>(), {}, work});
+        if (nodes.size() > 1) nodes.back().dependencies.push_back(nodes.size() - 2);
+    }
+    return graph;
+}
+
+}  // namespace tilewise::cuda::emulator
+
+using namespace tilewise::cuda::emulator;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+CUresult cuGraphCreate(CUgraph* graph, unsigned flags) {
+    return call(Needs::init, [&] {
+        require(flags == 0);
+        *graph = graph_of_chain({});
+    });
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+    return call(Needs::init, [&] { require(graphs.erase(graph) == 1); });
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode* handle, CUgraph graph, const CUgraphNode* dependencies,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS* parameters) {
+    return call(Needs::sound_context, [&] {
+        Nodes& nodes = look_up(graphs, graph, CUDA_ERROR_INVALID_VALUE);
+        Node node{new_handle<CUgraphNode>(), {}, kernel_work(*parameters)};
+        for (CUgraphNode earlier : std::span(dependencies, count)) {
+            require(std::count(dependencies, dependencies + count, earlier) == 1);
+            node.dependencies.push_back(index_of(nodes, earlier));
+        }
+        nodes.push_back(node);
+        *handle = node.handle;
+    });
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
+    return call(Needs::sound_context, [&] {
+        require(flags == 0, CUDA_ERROR_NOT_SUPPORTED);
+        const Nodes& nodes = look_up(graphs, graph, CUDA_ERROR_INVALID_VALUE);
+        *executable = new_handle<CUgraphExec>();
+        executables[*executable] = {graph, nodes};
+    });
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec handle, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* parameters) {
+    return call(Needs::sound_context, [&] {
+        Executable& executable = look_up(executables, handle, CUDA_ERROR_INVALID_VALUE);
+        require(graphs.contains(executable.source));  // A node's handle dies with its graph.
+        executable.nodes[index_of(executable.nodes, node)].work = kernel_work(*parameters);
+    });
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+    return call(Needs::init, [&] { require(executables.erase(executable) == 1); });
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+    return call(Needs::sound_context, [&] {
+        const Nodes& nodes = look_up(executables, executable, CUDA_ERROR_INVALID_VALUE).nodes;
+        refuse_if_capturing(stream);
+        std::vector<size_t> order(nodes.size());
+        std::iota(order.begin(), order.end(), 0);
+        std::shuffle(order.begin(), order.end(), state().random);
+        std::vector<bool> submitted(nodes.size());
+        for (const size_t index : order) submit_after_dependencies(stream, nodes, index, submitted);
+        ++state().graph_launches;
+    });
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

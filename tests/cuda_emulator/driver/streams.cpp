@@ -1,0 +1,209 @@
+#include "cuda_emulator/driver/streams.h"
+
+#include <algorithm>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "cuda_emulator/driver/graphs.h"
+
+namespace tilewise::cuda::emulator {
+namespace {
+
+struct Capture {
+    CUstreamCaptureMode mode;
+    std::thread::id thread;
+    std::vector<Work> recorded;
+    bool invalidated = false;
+};
+
+// What orders a stream's work. The work keeps a copy, since it may outlive the stream.
+struct Order {
+    CUstream stream;
+    bool blocking;
+
+    bool follows(const Order& earlier) const {
+        return stream == earlier.stream ||
+               (blocking && earlier.blocking &&
+                (stream == CU_STREAM_LEGACY || earlier.stream == CU_STREAM_LEGACY));
+    }
+    bool operator==(const Order&) const = default;
+};
+
+struct Stream {
+    Order order;
+    std::optional<Capture> capture;
+};
+
+struct Waiting {
+    Order order;
+    Work work;
+};
+
+auto& streams = *new std::map<CUstream, Stream>{{CU_STREAM_LEGACY, {{CU_STREAM_LEGACY, true}}}};
+auto& waiting = *new std::vector<Waiting>;
+thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+CUstream create_stream(bool blocking) {
+    auto* const handle = new_handle<CUstream>();
+    streams[handle] = {{handle, blocking}};
+    return handle;
+}
+
+Stream& stream_of(CUstream handle) {
+    if (handle == CU_STREAM_PER_THREAD) {
+        thread_local CUstream own = create_stream(true);
+        handle = own;
+    }
+    return look_up(streams, handle == nullptr ? CU_STREAM_LEGACY : handle);
+}
+
+template <class Forbids>
+void invalidate_captures(CUresult error, const Forbids& forbids) {
+    bool allowed = true;
+    for (auto& [handle, stream] : streams) {
+        if (!stream.capture || !forbids(stream)) continue;
+        stream.capture->invalidated = true;
+        allowed = false;
+    }
+    require(allowed, error);
+}
+
+// Using the legacy stream would tie it to any blocking stream that is capturing.
+Stream& use_stream(CUstream handle) {
+    Stream& stream = stream_of(handle);
+    if (stream.order.stream == CU_STREAM_LEGACY) {
+        invalidate_captures(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+                            [](const Stream& each) { return each.order.blocking; });
+    }
+    return stream;
+}
+
+void run_in_order(const std::vector<Waiting>& due) {
+    ++state().synchronizations;
+    for (const Waiting& each : due) {
+        each.work();
+        require(state().failure.empty(), CUDA_ERROR_LAUNCH_FAILED);
+    }
+}
+
+}  // namespace
+
+void submit(CUstream handle, Work work) {
+    Stream& stream = use_stream(handle);
+    if (stream.capture) {
+        require(!stream.capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+        stream.capture->recorded.push_back(std::move(work));
+    } else {
+        waiting.push_back({stream.order, std::move(work)});
+    }
+}
+
+void synchronize(CUstream handle) {
+    refuse_if_capturing(handle);
+    refuse_during_captures();
+    // From the latest work back, take only what this wait depends on.
+    std::vector<Order> awaited{stream_of(handle).order};
+    std::vector<Waiting> due;
+    std::vector<Waiting> left;
+    for (auto each = waiting.rbegin(); each != waiting.rend(); ++each) {
+        const Order order = each->order;
+        const bool needed = std::any_of(awaited.begin(), awaited.end(),
+                                        [&](const Order& later) { return later.follows(order); });
+        if (needed && std::count(awaited.begin(), awaited.end(), order) == 0) awaited.push_back(order);
+        (needed ? due : left).push_back(std::move(*each));
+    }
+    std::reverse(due.begin(), due.end());
+    std::reverse(left.begin(), left.end());
+    waiting = std::move(left);
+    run_in_order(due);
+}
+
+void synchronize_all() {
+    refuse_during_captures();
+    run_in_order(std::exchange(waiting, {}));
+}
+
+void refuse_if_capturing(CUstream handle) {
+    const Stream& stream = use_stream(handle);
+    invalidate_captures(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                        [&](const Stream& each) { return &each == &stream; });
+}
+
+void refuse_during_captures() {
+    if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
+    invalidate_captures(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [](const Stream& each) {
+        const CUstreamCaptureMode mode = each.capture->mode;
+        if (each.capture->thread == std::this_thread::get_id()) return mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+        return mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+    });
+}
+
+void drop_waiting_work() { waiting.clear(); }
+
+}  // namespace tilewise::cuda::emulator
+
+using namespace tilewise::cuda::emulator;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+    return call(Needs::sound_context, [&] {
+        require(flags == CU_STREAM_DEFAULT || flags == CU_STREAM_NON_BLOCKING);
+        *stream = create_stream(flags == CU_STREAM_DEFAULT);
+    });
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+    return call(Needs::context, [&] {
+        require(stream != CU_STREAM_LEGACY && streams.erase(stream) == 1, CUDA_ERROR_INVALID_HANDLE);
+    });
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+    return call(Needs::sound_context, [&] { synchronize(stream); });
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+    return call(Needs::init, [&] { std::swap(*mode, thread_mode); });
+}
+
+CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
+    return call(Needs::sound_context, [&] {
+        const Stream& stream = stream_of(handle);
+        for (const auto& [other, each] : streams) {
+            require(stream.order.stream != CU_STREAM_LEGACY || !each.order.blocking || !each.capture,
+                    CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+        }
+        *status = CU_STREAM_CAPTURE_STATUS_NONE;
+        if (!stream.capture) return;
+        *status = stream.capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                              : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    });
+}
+
+CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
+    return call(Needs::sound_context, [&] {
+        Stream& stream = stream_of(handle);
+        require(stream.order.stream != CU_STREAM_LEGACY, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        require(!stream.capture, CUDA_ERROR_ILLEGAL_STATE);
+        stream.capture = Capture{mode, std::this_thread::get_id()};
+    });
+}
+
+CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
+    return call(Needs::context, [&] {
+        Stream& stream = stream_of(handle);
+        require(stream.capture.has_value(), CUDA_ERROR_ILLEGAL_STATE);
+        const Capture capture = *std::exchange(stream.capture, std::nullopt);
+        *graph = nullptr;
+        require(
+            capture.mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture.thread == std::this_thread::get_id(),
+            CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
+        require(!capture.invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+        *graph = graph_of_chain(capture.recorded);
+    });
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

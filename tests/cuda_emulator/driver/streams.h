@@ -1,0 +1,27 @@
+// Work waits on its stream until the host waits for it, so that a missing synchronization shows.
+#pragma once
+
+#include <functional>
+
+#include "cuda_emulator/driver/state.h"
+
+namespace tilewise::cuda::emulator {
+
+using Work = std::function<void()>;
+
+// Queues it, or records it if the stream is capturing.
+void submit(CUstream stream, Work work);
+
+// Both refuse, and invalidate the capture, where one forbids the wait.
+void synchronize(CUstream stream);
+void synchronize_all();
+
+// For what cannot be recorded on this stream.
+void refuse_if_capturing(CUstream stream);
+
+// For what CUDA calls potentially unsafe: whether a capture forbids it depends on the thread's mode.
+void refuse_during_captures();
+
+void drop_waiting_work();
+
+}  // namespace tilewise::cuda::emulator
