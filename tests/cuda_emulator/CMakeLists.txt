@@ -16,7 +16,7 @@ add_library(cuda_twin OBJECT
     twin/warpgroups.cpp)
 target_include_directories(cuda_twin PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_include_directories(cuda_twin SYSTEM PRIVATE ${TILEWISE_BOOST_HEADERS})
-target_compile_options(cuda_twin PRIVATE -O3 -fno-sanitize=all -fno-trapping-math -fopenmp-simd)
+target_compile_options(cuda_twin PRIVATE -O3 -fno-sanitize=all -fno-trapping-math)
 target_compile_definitions(cuda_twin PRIVATE $<$<BOOL:${TILEWISE_SANITIZE}>:TILEWISE_UNDER_ASAN>)
 target_link_libraries(cuda_twin PUBLIC ${TILEWISE_BOOST_CONTEXT})
 

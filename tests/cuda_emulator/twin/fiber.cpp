@@ -30,15 +30,17 @@ const void* map_stack() {
 }  // namespace
 
 struct FiberEntry {
-    static void arrive(context::transfer_t from) {
+    static context::transfer_t arrive(context::transfer_t from) {
         Fiber& left = *static_cast<Fiber*>(from.data);
         left.context_ = from.fctx;
 #ifdef TILEWISE_UNDER_ASAN
         __sanitizer_finish_switch_fiber(target->fake_stack_, &left.stack_, &left.stack_bytes_);
 #endif
+        return {};
     }
     static void begin(context::transfer_t from) {
         arrive(from);
+        target->is_new_ = false;
         target->entry_();
     }
 };
@@ -47,6 +49,7 @@ void Fiber::start(void (*entry)(), int index) {
     if (stack_ == nullptr) stack_ = map_stack();
     stack_bytes_ = kStackBytes;
     entry_ = entry;
+    is_new_ = true;
 #ifdef TILEWISE_UNDER_ASAN
     __asan_unpoison_memory_region(stack_, kStackBytes);  // Abandoned frames leave their red zones.
 #endif
@@ -60,7 +63,12 @@ void Fiber::switch_to(Fiber& next) {
 #ifdef TILEWISE_UNDER_ASAN
     __sanitizer_start_switch_fiber(&fake_stack_, next.stack_, next.stack_bytes_);
 #endif
-    FiberEntry::arrive(context::jump_fcontext(next.context_, this));
+    // ontop_fcontext ends in a return, so the CPU goes on predicting returns, which jump_fcontext upsets.
+    if (next.is_new_) {
+        context::jump_fcontext(next.context_, this);
+    } else {
+        context::ontop_fcontext(next.context_, this, FiberEntry::arrive);
+    }
 }
 
 }  // namespace tilewise::cuda::emulator

@@ -18,6 +18,7 @@ private:
     friend struct FiberEntry;
 
     void* context_ = nullptr;
+    bool is_new_ = false;
     void (*entry_)() = nullptr;
     const void* stack_ = nullptr;
     size_t stack_bytes_ = 0;

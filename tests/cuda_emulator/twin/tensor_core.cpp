@@ -1,13 +1,12 @@
 #include "cuda_emulator/twin/tensor_core.h"
 
-#include <bit>
 #include <cstring>
 
 #include "core/half.h"
 
 // Products are exact, so all the clones give the same bits.
-#ifdef __x86_64__
-#define TILEWISE_CLONED __attribute__((target_clones("avx512f", "avx2", "default")))
+#if defined(__x86_64__) && __GNUC__ >= 12
+#define TILEWISE_CLONED __attribute__((target_clones("arch=x86-64-v3", "default")))
 #else
 #define TILEWISE_CLONED
 #endif
@@ -25,10 +24,29 @@ namespace {
     }
 }
 
+using Doubles = double __attribute__((vector_size(32), may_alias));
+using Words = uint64_t __attribute__((vector_size(32)));
+using Floats = float __attribute__((vector_size(16), may_alias));
+
 // Unlike rounding toward zero, this overflows to infinity.
-[[gnu::always_inline]] inline float cut(double sum) {
+[[gnu::always_inline]] inline Floats cut(const Doubles& sums) {
     constexpr uint64_t kExtraBits = (uint64_t{1} << 29) - 1;
-    return static_cast<float>(std::bit_cast<double>(std::bit_cast<uint64_t>(sum) & ~kExtraBits));
+    return __builtin_convertvector(reinterpret_cast<Doubles>(reinterpret_cast<Words>(sums) & ~kExtraBits),
+                                   Floats);
+}
+
+// Four rows of 8 sums, whose rows of A start at `left`, and go on two squares further.
+[[gnu::always_inline]] inline void multiply_rows(const double* left, const Doubles* right, Floats* sums) {
+    Doubles wide[8];
+    for (int part = 0; part < 8; ++part) {
+        wide[part] = Doubles{sums[part][0], sums[part][1], sums[part][2], sums[part][3]};
+    }
+    for (int k = 0; k < 16; ++k) {
+        for (int part = 0; part < 8; ++part) {
+            wide[part] += left[k / 8 * 128 + part / 2 * 8 + k % 8] * right[2 * k + part % 2];
+        }
+    }
+    for (int part = 0; part < 8; ++part) sums[part] = cut(wide[part]);
 }
 
 }  // namespace
@@ -43,23 +61,14 @@ Halves transposed(const Halves& matrix) {
 
 TILEWISE_CLONED void multiply(Format half, const Halves (&a)[4], const Halves (*b)[2], Sums (*sums)[2],
                               int count) {
-    alignas(64) double left[4][64];
-    for (int part = 0; part < 4; ++part) widen(half, a[part], left[part]);
+    alignas(64) double left[4 * 64];
+    for (int part = 0; part < 4; ++part) widen(half, a[part], left + 64 * part);
     for (int tile = 0; tile < count; ++tile) {
-        alignas(64) double right[16 * 8];
-        widen(half, b[tile][0], right);
-        widen(half, b[tile][1], right + 64);
-        for (int row = 0; row < 16; ++row) {
-            float* line = sums[tile][row / 8].at[row % 8];
-#pragma omp simd simdlen(8)
-            for (int column = 0; column < 8; ++column) {
-                double sum = line[column];
-#pragma GCC unroll 16
-                for (int k = 0; k < 16; ++k) {
-                    sum += left[row / 8 + k / 8 * 2][row % 8 * 8 + k % 8] * right[k * 8 + column];
-                }
-                line[column] = cut(sum);
-            }
+        alignas(64) double right[2 * 64];
+        for (int part = 0; part < 2; ++part) widen(half, b[tile][part], right + 64 * part);
+        for (int row = 0; row < 16; row += 4) {
+            multiply_rows(left + 8 * row, reinterpret_cast<const Doubles*>(right),
+                          reinterpret_cast<Floats*>(sums[tile][row / 8].at[row % 8]));
         }
     }
 }
