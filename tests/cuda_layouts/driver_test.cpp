@@ -1,0 +1,161 @@
+// The mock driver defers, orders and refuses as the real one does.
+#include <cuda.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <thread>
+
+#include "backends/cuda/kernels/ptx.h"
+#include "cuda_emulator/controls.h"
+
+namespace tilewise::cuda {
+namespace {
+
+struct DigitJob {
+    int* number;
+    int digit;
+};
+
+// The digits of the number show the order of the launches.
+TILEWISE_DEVICE void write_digit(const DigitJob& job) {
+    if (ptx::thread_index() == 0) *job.number = *job.number * 10 + job.digit;
+}
+TILEWISE_KERNEL(append_digit, DigitJob, 64, write_digit)
+
+class MockDriver : public testing::Test {
+protected:
+    static void ok(CUresult result) { EXPECT_EQ(result, CUDA_SUCCESS); }
+
+    void SetUp() override {
+        const uint32_t image = 0xba55ed50;
+        CUcontext context = nullptr;
+        CUmodule module = nullptr;
+        ok(cuInit(0));
+        ok(cuDevicePrimaryCtxRetain(&context, 0));
+        ok(cuCtxPushCurrent(context));
+        ok(cuModuleLoadData(&module, &image));
+        ok(cuModuleGetFunction(&function, module, "append_digit"));
+        ok(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
+        ok(cuStreamCreate(&apart, CU_STREAM_NON_BLOCKING));
+    }
+    void TearDown() override {
+        tilewise_emulator_recover();
+        ok(cuStreamDestroy(blocking));
+        ok(cuStreamDestroy(apart));
+        ok(cuCtxPopCurrent(nullptr));
+    }
+
+    CUresult launch(int digit, CUstream stream, unsigned threads = 32, unsigned shared_bytes = 0) {
+        DigitJob job{&number, digit};
+        void* argument = &job;
+        const CUlaunchConfig config{1, 1, 1, threads, 1, 1, shared_bytes, stream};
+        return cuLaunchKernelEx(&config, function, &argument, nullptr);
+    }
+
+    CUfunction function = nullptr;
+    CUstream blocking = nullptr, apart = nullptr;
+    int number = 0;
+};
+
+TEST_F(MockDriver, RunsOnlyWhatAWaitDependsOn) {
+    ok(launch(1, apart));
+    ok(launch(2, nullptr));
+    ok(launch(3, blocking));
+    EXPECT_EQ(number, 0);
+    ok(cuStreamSynchronize(blocking));
+    EXPECT_EQ(number, 23);
+    ok(cuStreamSynchronize(apart));
+    EXPECT_EQ(number, 231);
+}
+
+TEST_F(MockDriver, StagesPageableCopiesAndDefersPinnedOnes) {
+    CUdeviceptr device = 0;
+    void* memory = nullptr;
+    ok(cuMemAlloc(&device, 8));
+    ok(cuMemHostAlloc(&memory, 4, 0));
+    int& pinned = *static_cast<int*>(memory);
+    int pageable = pinned = 1;
+    ok(cuMemcpyHtoDAsync(device, &pageable, 4, apart));
+    ok(cuMemcpyHtoDAsync(device + 4, &pinned, 4, apart));
+    pageable = pinned = 2;
+    std::array<int, 2> copied{};
+    ok(cuMemcpyDtoHAsync(copied.data(), device, 8, apart));
+    EXPECT_EQ(copied, (std::array{1, 2}));
+    EXPECT_EQ(cuMemsetD8Async(device + 4, 0, 5, apart), CUDA_ERROR_INVALID_VALUE);
+    ok(cuMemFree(device));
+    ok(cuMemFreeHost(memory));
+}
+
+TEST_F(MockDriver, KeepsTheLimitsOfALaunch) {
+    EXPECT_EQ(launch(1, apart, 96), CUDA_ERROR_INVALID_VALUE);
+    EXPECT_EQ(launch(1, apart, 32, 50'000), CUDA_ERROR_INVALID_VALUE);
+    EXPECT_EQ(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 228 << 10),
+              CUDA_ERROR_INVALID_VALUE);
+    ok(cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 50'000));
+    ok(launch(1, apart, 32, 50'000));
+    std::thread([&] { EXPECT_EQ(launch(1, apart), CUDA_ERROR_INVALID_CONTEXT); }).join();
+}
+
+TEST_F(MockDriver, ReplaysACapture) {
+    CUgraph graph = nullptr;
+    CUgraphExec executable = nullptr;
+    ok(cuStreamBeginCapture(apart, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    ok(launch(1, apart));
+    ok(launch(2, apart));
+    ok(cuStreamEndCapture(apart, &graph));
+    ok(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    ok(cuGraphDestroy(graph));
+    ok(cuGraphLaunch(executable, apart));
+    ok(cuGraphLaunch(executable, apart));
+    ok(cuGraphExecDestroy(executable));
+    ok(cuStreamSynchronize(apart));
+    EXPECT_EQ(number, 1212);
+}
+
+TEST_F(MockDriver, AllocatesDuringACaptureOnlyWhenRelaxed) {
+    CUdeviceptr device = 0;
+    CUgraph graph = nullptr;
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    ok(cuStreamBeginCapture(apart, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    ok(cuThreadExchangeStreamCaptureMode(&mode));
+    ok(cuMemAlloc(&device, 8));
+    ok(cuThreadExchangeStreamCaptureMode(&mode));
+    ok(launch(1, apart));
+    EXPECT_EQ(cuMemFree(device), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    EXPECT_EQ(cuStreamEndCapture(apart, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    ok(cuMemFree(device));
+}
+
+TEST_F(MockDriver, AppliesNewParametersToLaterLaunchesOfAGraph) {
+    DigitJob job{&number, 1};
+    void* argument = &job;
+    const CUDA_KERNEL_NODE_PARAMS parameters{function, 1, 1, 1, 32, 1, 1, 0, &argument};
+    CUgraph graph = nullptr;
+    CUgraphNode node = nullptr;
+    CUgraphExec executable = nullptr;
+    ok(cuGraphCreate(&graph, 0));
+    ok(cuGraphAddKernelNode(&node, graph, nullptr, 0, &parameters));
+    job.digit = 2;
+    ok(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    ok(cuGraphLaunch(executable, apart));
+    ok(cuGraphExecKernelNodeSetParams(executable, node, &parameters));
+    ok(cuGraphLaunch(executable, apart));
+    ok(cuStreamSynchronize(apart));
+    EXPECT_EQ(number, 12);
+    ok(cuGraphExecDestroy(executable));
+    ok(cuGraphDestroy(graph));
+}
+
+TEST_F(MockDriver, KeepsFailingAfterALaunchHasFailed) {
+    const int64_t runs = tilewise_emulator_runs("append");
+    tilewise_emulator_fail_next_launch();
+    ok(launch(1, apart));
+    ok(launch(2, apart));
+    EXPECT_EQ(cuStreamSynchronize(apart), CUDA_ERROR_LAUNCH_FAILED);
+    EXPECT_EQ(launch(3, blocking), CUDA_ERROR_LAUNCH_FAILED);
+    EXPECT_EQ(tilewise_emulator_runs("append"), runs + 1);
+    EXPECT_EQ(number, 0);
+}
+
+}  // namespace
+}  // namespace tilewise::cuda
