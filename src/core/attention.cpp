@@ -23,18 +23,7 @@ std::vector<RowIndex> Attention::all_rows() const {
 }
 
 KeyRange Attention::keys_allowed_by_rules(int64_t batch, int64_t token) const {
-    // A longer rule hides no more than this one, and could overflow.
-    const auto bounded = [](int64_t length) { return std::min(length, 4 * kMaxLength); };
-    const int64_t at = position(batch, token);
-    KeyRange range{0, keys(batch)};
-    if (rules.causal) range.end = std::min(range.end, at + 1);
-    if (rules.window_left > 0) range.first = std::max(range.first, at + 1 - bounded(rules.window_left));
-    if (rules.window_right > 0) range.end = std::min(range.end, at + bounded(rules.window_right));
-    if (rules.chunk > 0) {
-        if (at < 0) return {};
-        const int64_t start = at - at % rules.chunk;
-        range = range.meet({start, start + bounded(rules.chunk)});
-    }
+    const KeyRange range = rules.allowed(position(batch, token), keys(batch));
     return range.empty() ? KeyRange{} : range;
 }
 

@@ -5,33 +5,10 @@
 #include <optional>
 #include <vector>
 
+#include "core/rules.h"
 #include "core/sequences.h"
 
 namespace tilewise {
-
-// The keys [first, end).
-struct KeyRange {
-    int64_t first = 0;
-    int64_t end = 0;
-
-    bool empty() const { return end <= first; }
-    int64_t size() const { return std::max<int64_t>(end - first, 0); }
-    KeyRange meet(KeyRange other) const { return {std::max(first, other.first), std::min(end, other.end)}; }
-    KeyRange hull(KeyRange other) const {
-        if (empty() || other.empty()) return empty() ? other : *this;
-        return {std::min(first, other.first), std::max(end, other.end)};
-    }
-};
-
-// Zero turns a rule off.
-struct Rules {
-    bool causal = false;
-    int64_t window_left = 0;
-    int64_t window_right = 0;
-    int64_t chunk = 0;
-
-    bool operator==(const Rules&) const = default;
-};
 
 // One row of the output.
 struct RowIndex {

@@ -46,7 +46,7 @@ inline float f8_to_float(uint8_t code) {
 }
 
 // Saturates at 448, since the format has no infinity.
-inline uint8_t float_to_f8(float value) {
+constexpr uint8_t float_to_f8(float value) {
     const auto bits = std::bit_cast<uint32_t>(value);
     const uint32_t sign = (bits >> 24) & 0x80U;
     if ((bits & 0x7fffffffU) > 0x7f800000U) return static_cast<uint8_t>(sign | 0x7fU);

@@ -10,7 +10,6 @@
 namespace tilewise {
 
 constexpr int kMaxRank = 4;
-constexpr int64_t kMaxLength = INT32_MAX;
 
 class DeviceBuffer;
 

@@ -3,19 +3,9 @@
 
 #include "core/attention.h"
 #include "core/scratch.h"
+#include "plan/blocks.h"
 
 namespace tilewise {
-
-// Keys are marked in blocks of this many, one bit each.
-constexpr int64_t kBlockKeys = 64;
-
-inline int64_t first_block(KeyRange range) { return range.empty() ? 0 : range.first / kBlockKeys; }
-inline int64_t end_block(KeyRange range) { return range.empty() ? 0 : ceil_div(range.end, kBlockKeys); }
-
-// The bits of a block that lie in a range.
-inline uint64_t range_bits(KeyRange range, int64_t block) {
-    return low_bits(range.end - block * kBlockKeys) & ~low_bits(range.first - block * kBlockKeys);
-}
 
 // The keys that one token sees, under the rules and the mask together.
 struct TokenKeys {

@@ -1,0 +1,63 @@
+// The body of every attention kernel. A Kernel has kWidth, kIsLow, kIsNarrow, and walk(job, tile), which
+// computes one span and returns its States.
+#pragma once
+
+#include "backends/cuda/kernels/attention/finish.h"
+
+namespace tilewise::cuda {
+
+// By the block's first warp.
+TILEWISE_DEVICE void count_tile(const jobs::Attention& job, const Tile& tile, bool is_low) {
+    jobs::Counts& counts = *job.counts;
+    if (lane_index() == 0) {
+        ptx::atomic_add(is_low ? &counts.low_tiles : &counts.tall_tiles, 1);
+        ptx::atomic_add(&counts.split_tiles, tile.splits > 1 ? 1 : 0);
+        ptx::atomic_add(&counts.spans, tile.splits);
+    }
+    // One tile counts the blocks for all that share its marks.
+    if (tile.slice != 0 || (tile.first_head != 0 && job.has_mask_for_each_head == 0)) return;
+    const int keys = tile.sequence.lengths.keys;
+    for (int block = lane_index(); block < ceil_div(keys, kBlockKeys); block += kLanes) {
+        const Step step = step_at<kBlockKeys>(job, tile, block);
+        const bool is_clear = step.seen_by_all == range_bits({0, keys}, block) && !step.is_biased;
+        ptx::atomic_add(!step.exists() ? &counts.hidden : is_clear ? &counts.clear : &counts.mixed, 1);
+    }
+}
+
+// Each span that is done is followed by one such draw, so the last draw is known, and resets the counter.
+TILEWISE_DEVICE int64_t draw_next_span(const jobs::Attention& job, int64_t spans) {
+    if (ptx::thread_index() == 0) {
+        const uint32_t drawn = ptx::atomic_add(job.tickets, 1);
+        if (drawn + int64_t{1} == spans) *job.tickets = 0;
+        notes_of(job).next_span = uint64_t{drawn} + ptx::grid_blocks();
+    }
+    ptx::sync_block();
+    return static_cast<int64_t>(notes_of(job).next_span);
+}
+
+template <class Kernel>
+TILEWISE_DEVICE void attend(const jobs::Attention& job) {
+    Dealer dealer;
+    Work work{};
+    for (int64_t span = ptx::block_index(); dealer.find(job, span, work); span = draw_next_span(job, dealer.spans())) {
+        const Tile tile(job, work, Kernel::kIsNarrow);
+        if (job.counts != nullptr && tile.span == 0 && warp_index() == 0) count_tile(job, tile, Kernel::kIsLow);
+        const States states = Kernel::walk(job, tile);
+        ptx::sync_block();
+        finish_span<Kernel::kWidth>(job, tile, states);
+        if (dealer.spans() <= ptx::grid_blocks()) return;
+    }
+}
+
+// A kernel for each 16-bit format and width, with names like low_tile_f16_128.
+#define TILEWISE_MATRIX_KERNEL(name, Kernel, threads, half, width) \
+    TILEWISE_KERNEL(name##_##half##_##width, jobs::Attention, threads, attend<Kernel<Format::half, width>>)
+#define TILEWISE_MATRIX_KERNELS(name, Kernel, threads)       \
+    TILEWISE_MATRIX_KERNEL(name, Kernel, threads, f16, 64)   \
+    TILEWISE_MATRIX_KERNEL(name, Kernel, threads, f16, 128)  \
+    TILEWISE_MATRIX_KERNEL(name, Kernel, threads, f16, 256)  \
+    TILEWISE_MATRIX_KERNEL(name, Kernel, threads, bf16, 64)  \
+    TILEWISE_MATRIX_KERNEL(name, Kernel, threads, bf16, 128) \
+    TILEWISE_MATRIX_KERNEL(name, Kernel, threads, bf16, 256)
+
+}  // namespace tilewise::cuda

@@ -1,0 +1,104 @@
+// Deals the spans from the live lengths. Each warp does so for itself, a lane to a sequence, so no barrier and
+// no earlier launch is needed.
+#pragma once
+
+#include "backends/cuda/kernels/sequences.h"
+
+namespace tilewise::cuda {
+
+struct Sequence {
+    SequenceLengths lengths;
+    int query_row, query_start, key_row, key_start;
+};
+
+TILEWISE_DEVICE Sequence read_sequence(const jobs::Attention& job, int batch) {
+    const Place queries = place_of(job.queries, batch, job.fault);
+    const Place keys = place_of(job.keys, batch, job.fault);
+    const int64_t position = index_or(job.first_positions, 0, batch, keys.length - queries.length);
+    Fault fault = Fault::none;
+    if (position < keys.length - kMaxLength || position > kMaxLength - queries.length) fault = Fault::first_positions;
+    if (queries.length > job.mask_tokens || keys.length > job.mask_keys) fault = Fault::mask;
+    if (fault != Fault::none) {
+        report(job.fault, fault);
+        return {};
+    }
+    return {{queries.length, keys.length, static_cast<int>(position)}, queries.row, queries.start, keys.row, keys.start};
+}
+
+// One span of one tile.
+struct Work {
+    Sequence sequence;
+    int batch;
+    int tile;  // among the sequence's
+    int span, splits;
+    int first_state;  // the spans of the split tiles before this one
+};
+
+class Dealer {
+public:
+    // Of the whole launch, once `find` has been called.
+    TILEWISE_DEVICE int64_t spans() const { return spans_; }
+
+    // `wanted` must not fall from call to call. Returns false if there is no such span.
+    TILEWISE_DEVICE bool find(const jobs::Attention& job, int64_t wanted, Work& work) {
+        for (; first_batch_ < job.batches; first_batch_ += kLanes) {
+            Sequence sequence{};
+            const Load load = survey(job, first_batch_, sequence);
+            if (spans_ < 0) add_up(job, load);
+            if (wanted >= spans_) return false;
+
+            const int splits = job.tiling.splits(load.steps, total_steps_);
+            const int64_t spans = load.tiles * splits;
+            const int states = splits > 1 ? static_cast<int>(spans) : 0;
+            const int64_t end = spans_before_ + running_sum(spans);
+            const int end_state = states_before_ + running_sum(states);
+            if (const uint32_t owners = ptx::ballot(wanted < end); owners != 0) {
+                const int owner = ptx::lowest_bit(owners);
+                const auto owners_own = [=](int value) { return ptx::shuffle(value, owner); };
+                const int place = owners_own(static_cast<int>(wanted - (end - spans)));
+                const int count = owners_own(splits);
+                const SequenceLengths& lengths = sequence.lengths;
+                work = {{{owners_own(lengths.queries), owners_own(lengths.keys), owners_own(lengths.first_position)},
+                         owners_own(sequence.query_row), owners_own(sequence.query_start),
+                         owners_own(sequence.key_row), owners_own(sequence.key_start)},
+                        first_batch_ + owner, place / count, place % count, count,
+                        count > 1 ? owners_own(end_state - states) + place - place % count : 0};
+                return true;
+            }
+            spans_before_ = ptx::shuffle(end, kLanes - 1);
+            states_before_ = ptx::shuffle(end_state, kLanes - 1);
+        }
+        return false;
+    }
+
+private:
+    static TILEWISE_DEVICE Load survey(const jobs::Attention& job, int first_batch, Sequence& sequence) {
+        if (first_batch + lane_index() >= job.batches) return {};
+        sequence = read_sequence(job, first_batch + lane_index());
+        return job.tiling.load_of(job.rules, sequence.lengths);
+    }
+
+    // The splits follow from the sum of all steps, so this takes two passes. A small batch is read only once.
+    TILEWISE_DEVICE void add_up(const jobs::Attention& job, Load first) {
+        TILEWISE_NO_UNROLL
+        for (int pass = 0; pass < 2; ++pass) {
+            int64_t sum = 0;
+            Sequence unused{};
+            for (int batch = 0; batch < job.batches; batch += kLanes) {
+                const Load load = batch == 0 ? first : survey(job, batch, unused);
+                sum += pass == 0 ? load.total_steps() : load.tiles * job.tiling.splits(load.steps, total_steps_);
+            }
+            sum = sum_lanes(sum);
+            if (pass == 0) total_steps_ = sum;
+            spans_ = sum;
+        }
+    }
+
+    int64_t spans_ = -1;
+    int64_t total_steps_ = 0;
+    int64_t spans_before_ = 0;
+    int states_before_ = 0;
+    int first_batch_ = 0;
+};
+
+}  // namespace tilewise::cuda

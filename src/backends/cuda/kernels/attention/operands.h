@@ -1,0 +1,170 @@
+// Brings rows of Q, K and V into shared memory as 16-bit matrices, kWidth values wide. A team of eight lanes
+// takes a row.
+#pragma once
+
+#include "backends/cuda/kernels/attention/walker.h"
+#include "backends/cuda/kernels/quantized.h"
+
+namespace tilewise::cuda {
+
+constexpr int kTeam = 8;
+constexpr int kWarpTeams = kLanes / kTeam;
+
+// With paired rows, the two halves of a row lie kPairGap apart, so that one thread gets the scores of both.
+template <int kPairGap>
+TILEWISE_DEVICE int tile_row_of(const jobs::Attention& job, int matrix_row) {
+    return job.pairs_rows != 0 ? matrix_row / (2 * kPairGap) * kPairGap + matrix_row % kPairGap : matrix_row;
+}
+
+// Also writes the rows' terms. The whole block takes part, and a barrier must follow.
+template <Format kHalf, int kWidth, int kPairGap>
+TILEWISE_DEVICE void prepare_queries(const jobs::Attention& job, const Tile& tile, std::byte* matrix, int rows) {
+    constexpr int kPanels = kWidth / kPanelValues;
+    const int member = lane_index() % kTeam;
+    TILEWISE_NO_UNROLL
+    for (int matrix_row = ptx::thread_index() / kTeam; matrix_row < rows; matrix_row += ptx::block_threads() / kTeam) {
+        const int row = tile_row_of<kPairGap>(job, matrix_row);
+        const bool is_rest = job.pairs_rows != 0 && matrix_row / kPairGap % 2 == 1;
+        Eight parts[kPanels]{};
+        float largest = 0;
+        if (row < tile.rows) {
+            const std::byte* source = tile.query_row(job.q, tile.token_of(job, row), tile.head_of(row));
+            TILEWISE_UNROLL
+            for (int panel = 0; panel < kPanels; ++panel) parts[panel] = load_eight_values(job.q, source, panel * kPanelValues + 8 * member);
+            TILEWISE_UNROLL
+            for (const Eight& part : parts) largest = largest_magnitude(part, largest);
+        }
+        largest = max_lanes<1, kTeam>(largest);
+        const int exponent = largest == 0 ? 0 : (kHalf == Format::f16 ? kNarrowExponent : kWideExponent) - exponent_of(largest);
+        TILEWISE_UNROLL
+        for (int panel = 0; panel < kPanels; ++panel) {
+            Eight part = scaled(parts[panel], exponent);
+            const Eight rounded = widen_chunk<kHalf>(narrow_to_chunk<kHalf>(part));
+            TILEWISE_UNROLL
+            for (int i = 0; i < 8; ++i) part.values[i] -= is_rest ? rounded.values[i] : 0.0F;
+            at<Chunk>(matrix + panel_offset(rows, matrix_row, panel * kPanelBytes + member * kChunkBytes)) = narrow_to_chunk<kHalf>(part);
+        }
+        if (row >= tile.rows || is_rest || member != 0) continue;
+        jobs::RowTerms terms = tile.terms_of(job, row);
+        constexpr int kMostEarly = 60;
+        const int early = std::max(std::min(exponent, int{kMostEarly}), -kMostEarly);
+        terms.factor *= power_of_two(-early);
+        terms.late_factor = power_of_two(early - exponent);
+        row_terms(job)[row] = terms;
+    }
+}
+
+// The rows of a K or V matrix that one warp fills.
+template <Format kHalf, int kWidth, int kMatrixRows>
+struct CacheRows {
+    static constexpr int kRowBytes = 2 * kWidth;
+    static constexpr int kMatrixBytes = kMatrixRows * kRowBytes;
+    static constexpr int kPanels = kWidth / kPanelValues;
+    static constexpr int kScales = kWidth / kQuantBlock;
+
+    std::byte* matrix;
+    int first_row, count;
+
+    // Starts to copy their bytes as they are. Lane i gives row i's source, or null for zeros.
+    TILEWISE_DEVICE void fetch(const jobs::View& cache, const std::byte* own_source) const {
+        const int bytes = (cache.block_bytes > 4 ? cache.size / kQuantBlock : cache.size) * cache.block_bytes;
+        const int grain = bytes | cache.alignment;
+        const int member = lane_index() % kTeam;
+        if (cache.alignment != 0 && grain % kChunkBytes == 0) {
+            TILEWISE_UNROLL_4
+            for (int round = 0; round < count / kWarpTeams; ++round) {
+                const std::byte* source = source_in(round, own_source);
+                TILEWISE_UNROLL
+                for (int panel = 0; panel < kPanels; ++panel) {
+                    const int byte = panel * kPanelBytes + member * kChunkBytes;
+                    const bool wanted = source != nullptr && byte < bytes;
+                    ptx::copy_async<kChunkBytes>(cell(round, byte), wanted ? source + byte : cache.data, wanted);
+                }
+            }
+            return;
+        }
+        TILEWISE_NO_UNROLL
+        for (int round = 0; round < count / kWarpTeams; ++round) {
+            const std::byte* source = source_in(round, own_source);
+            const int wanted = source != nullptr ? bytes : 0;
+            if (cache.alignment != 0 && grain % 4 == 0) {
+                TILEWISE_NO_UNROLL
+                for (int byte = 4 * member; byte < kRowBytes; byte += 4 * kTeam)
+                    ptx::copy_async<4>(cell(round, byte), byte < wanted ? source + byte : cache.data, byte < wanted);
+            } else {
+                TILEWISE_NO_UNROLL
+                for (int byte = member; byte < kRowBytes; byte += kTeam)
+                    *cell(round, byte) = byte < wanted ? source[byte / cache.block_bytes * cache.strides[3] + byte % cache.block_bytes] : std::byte{0};
+            }
+        }
+    }
+
+    // Once the bytes have landed, widens them in place. With `scales`, a quantized row becomes its levels,
+    // which are exact, and leaves its scales there.
+    TILEWISE_DEVICE void widen(Format format, float* scales) const {
+        TILEWISE_NO_UNROLL
+        for (int round = 0; round < count / kWarpTeams; ++round) {
+            Chunk chunks[kPanels]{};
+            TILEWISE_NO_UNROLL
+            for (int first = lane_index() % kTeam * 8; first < kWidth; first += kPanelValues)
+                shift_in(chunks, narrow_to_chunk<kHalf>(decode(format, round, first, scales)));
+            ptx::sync_warp();
+            TILEWISE_UNROLL
+            for (int panel = 0; panel < kPanels; ++panel) own_chunk(round, panel) = chunks[panel];
+        }
+    }
+
+    // A row that does not see a key gives it a weight of zero, which would not cancel a NaN. So this clears
+    // what is not finite, and returns a bit for each row that held some.
+    TILEWISE_DEVICE uint32_t quarantine() const {
+        constexpr uint32_t kExponents = kHalf == Format::f16 ? 0x7c007c00U : 0x7f807f80U;
+        constexpr uint32_t kOnes = kHalf == Format::f16 ? 0x04000400U : 0x00800080U;
+        uint32_t spoiled = 0;
+        TILEWISE_NO_UNROLL
+        for (int round = 0; round < count / kWarpTeams; ++round) {
+            TILEWISE_UNROLL
+            for (int panel = 0; panel < kPanels; ++panel) {
+                const Chunk chunk = own_chunk(round, panel);
+                uint32_t carries = 0;
+                TILEWISE_UNROLL
+                for (const uint32_t word : chunk.words) carries |= (word & kExponents) + kOnes;
+                if ((carries & 0x80008000U) == 0) continue;
+                own_chunk(round, panel) = {};
+                spoiled |= 1U << row_in(round);
+            }
+        }
+        return reduce_lanes(spoiled, [](uint32_t a, uint32_t b) { return a | b; });
+    }
+
+private:
+    static TILEWISE_DEVICE int row_in(int round) { return round * kWarpTeams + lane_index() / kTeam; }
+    static TILEWISE_DEVICE const std::byte* source_in(int round, const std::byte* own_source) {
+        return std::bit_cast<const std::byte*>(ptx::shuffle(std::bit_cast<uint64_t>(own_source), row_in(round)));
+    }
+    TILEWISE_DEVICE std::byte* cell(int round, int byte) const { return matrix + panel_offset(kMatrixRows, first_row + row_in(round), byte); }
+    TILEWISE_DEVICE Chunk& own_chunk(int round, int panel) const {
+        return at<Chunk>(cell(round, panel * kPanelBytes + lane_index() % kTeam * kChunkBytes));
+    }
+
+    TILEWISE_DEVICE Eight decode(Format format, int round, int first, float* scales) const {
+        // A quantized value might not fit f16.
+        if (kHalf == Format::f16 || format == Format::f8_e4m3) return widen_bytes(Format::f8_e4m3, load<uint64_t>(cell(round, first)));
+        Levels decoded{};
+        with_format<Format::q8_0, Format::q4_0>(format, [&](auto tag) {
+            const int block = first / kQuantBlock * BlockLayout<decltype(tag)::value>::kBytes;
+            decoded = decode_cache_block<decltype(tag)::value>([&](int offset) { return load<uint16_t>(cell(round, block + offset)); },
+                                                               first % kQuantBlock);
+        });
+        if (scales == nullptr) return decoded.values();
+        if (first % kQuantBlock == 0) scales[(first_row + row_in(round)) * kScales + first / kQuantBlock] = decoded.scale;
+        return decoded.levels;
+    }
+};
+
+// Null unless the keys are quantized.
+template <Format kHalf>
+TILEWISE_DEVICE float* key_scales(const jobs::Attention& job) {
+    return kHalf == Format::bf16 && job.scales_offset != 0 ? &at<float>(ptx::shared_memory() + job.scales_offset) : nullptr;
+}
+
+}  // namespace tilewise::cuda

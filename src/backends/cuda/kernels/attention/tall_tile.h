@@ -1,0 +1,150 @@
+// The tall tile: each warp has 16 rows, and all share blocks of 64 keys. V is on its way while the scores are
+// computed, and the next K while the values are summed. `Products` has the matrix instructions.
+#pragma once
+
+#include "backends/cuda/kernels/attention/attend.h"
+#include "backends/cuda/kernels/attention/operands.h"
+
+namespace tilewise::cuda {
+
+// A warp's 16 rows by 64 columns, as both mma and wgmma leave them.
+using Fragment = float[8][4];
+
+// The same rows of weights, as four operands of 16 keys.
+using Weights = uint32_t[4][4];
+
+struct SixteenKeys {
+    static constexpr int kStepKeys = kBlockKeys;
+    static constexpr int kKeys = 16;
+    static constexpr int kFirstGap = 1;
+    static constexpr int kEndGap = 4;
+
+    static TILEWISE_DEVICE int first_key() { return lane_index() % 4 * 2; }
+    static TILEWISE_DEVICE int key(int i) { return i / 2 * 8 + i % 2; }
+    static TILEWISE_DEVICE float& cell(Fragment& scores, int h, int i) { return scores[i / 2][2 * h + i % 2]; }
+};
+
+// K, V and Q, in that order.
+template <int kWidth>
+struct TallMatrices {
+    static constexpr int kCacheBytes = kBlockKeys * 2 * kWidth;
+
+    static TILEWISE_DEVICE std::byte* keys() { return ptx::shared_memory(); }
+    static TILEWISE_DEVICE std::byte* values() { return keys() + kCacheBytes; }
+    static TILEWISE_DEVICE std::byte* queries() { return values() + kCacheBytes; }
+    static TILEWISE_DEVICE int rows() { return block_warps() * jobs::kWarpRows; }
+};
+
+template <Format kHalf, int kSize, class Products>
+class TallTile {
+public:
+    static constexpr int kWidth = kSize;
+    static constexpr bool kIsLow = false;
+    static constexpr bool kIsNarrow = kHalf == Format::f16;
+
+    static TILEWISE_DEVICE States walk(const jobs::Attention& job, const Tile& tile) {
+        Walker<kBlockKeys> walker(tile, 0, 1);
+        Step step = walker.next(job, tile);
+        Slot slot = locate_key(job, tile, step, own_key());
+        if (step.exists()) fetch(job, tile, job.k, Matrices::keys(), slot);
+        prepare_queries<kHalf, kWidth, 8>(job, tile, Matrices::queries(), Matrices::rows());
+        ptx::sync_block();
+
+        const int first_row = warp_index() * jobs::kWarpRows + lane_index() / 4;
+        const int rows[2] = {tile_row_of<8>(job, first_row), tile_row_of<8>(job, first_row + 8)};
+        const bool computes = tile_row_of<8>(job, first_row / Products::kRowsAtOnce * Products::kRowsAtOnce) < tile.rows;
+        Softmax<SixteenKeys> softmax(job, tile, rows[0], rows[1]);
+        Fragment sums[kPanels]{};
+
+        while (step.exists()) {
+            settle(job, job.k, Matrices::keys(), key_scales<kHalf>(job), false);
+            ptx::sync_block();
+            fetch(job, tile, job.v, Matrices::values(), slot);
+            const Step next = walker.next(job, tile);
+            slot = locate_key(job, tile, next, own_key());
+
+            Weights weights{};
+            if (computes) {
+                Fragment scores{};
+                float decays[2];
+                Products::score_keys(job, scores);
+                softmax.template weigh<kHalf>(job, tile, step, scores, decays);
+                pack_weights(scores, weights);
+                shrink(decays, sums);
+            }
+
+            settle(job, job.v, Matrices::values(), nullptr, step.differs_by_row());
+            ptx::sync_block();
+            if (next.exists()) fetch(job, tile, job.k, Matrices::keys(), slot);
+            if (step.differs_by_row()) softmax.spoil(notes_of(job).spoiled_keys);
+            if (computes) Products::sum_values(weights, sums);
+            step = next;
+        }
+        ptx::sync_block();
+        return leave_states(job, softmax, rows, sums);
+    }
+
+private:
+    static constexpr int kPanels = kWidth / kPanelValues;
+    using Matrices = TallMatrices<kWidth>;
+    using Rows = CacheRows<kHalf, kWidth, kBlockKeys>;
+
+    // There are four warps or eight.
+    static TILEWISE_DEVICE int warp_keys() { return block_warps() == 4 ? 16 : 8; }
+    static TILEWISE_DEVICE int own_key() { return warp_index() * warp_keys() + (lane_index() & (warp_keys() - 1)); }
+    static TILEWISE_DEVICE Rows own_rows(std::byte* matrix) { return {matrix, warp_index() * warp_keys(), warp_keys()}; }
+
+    static TILEWISE_DEVICE void fetch(const jobs::Attention& job, const Tile& tile, const jobs::View& cache, std::byte* matrix, const Slot& slot) {
+        own_rows(matrix).fetch(cache, cache_row(job, cache, tile, slot));
+        ptx::commit_copies();
+    }
+
+    // Waits for the warp's rows, and makes them fit to multiply. A barrier must follow.
+    static TILEWISE_DEVICE void settle(const jobs::Attention& job, const jobs::View& cache, std::byte* matrix, float* scales, bool quarantines) {
+        ptx::wait_for_copies<0>();
+        if (cache.format != kHalf || quarantines) ptx::sync_warp();
+        if (cache.format != kHalf) own_rows(matrix).widen(cache.format, scales);
+        if (quarantines) {
+            const uint32_t spoiled = own_rows(matrix).quarantine();
+            auto* bytes = reinterpret_cast<uint8_t*>(&notes_of(job).spoiled_keys);
+            if (lane_index() < warp_keys() && lane_index() % 8 == 0) bytes[own_key() / 8] = static_cast<uint8_t>(spoiled >> lane_index());
+        }
+        Products::publish();
+    }
+
+    static TILEWISE_DEVICE void pack_weights(const Fragment& scores, Weights& weights) {
+        TILEWISE_UNROLL
+        for (int pair = 0; pair < 16; ++pair) {
+            const float* cells = &scores[pair / 2][pair % 2 * 2];
+            weights[pair / 4][pair % 4] = ptx::pack<kHalf>(cells[0], cells[1]);
+        }
+    }
+
+    static TILEWISE_DEVICE void shrink(const float (&decays)[2], Fragment (&sums)[kPanels]) {
+        // After the first blocks, a row's highest score seldom changes.
+        if (ptx::ballot(decays[0] != 1 || decays[1] != 1) == 0) return;
+        TILEWISE_UNROLL
+        for (int cell = 0; cell < kPanels * 32; ++cell) sums[cell / 32][cell / 4 % 8][cell % 4] *= decays[cell % 4 / 2];
+    }
+
+    // They go where the matrices were.
+    static TILEWISE_DEVICE States leave_states(const jobs::Attention& job, const Softmax<SixteenKeys>& softmax, const int (&rows)[2], const Fragment (&sums)[kPanels]) {
+        constexpr int kStateBytes = jobs::state_bytes(kWidth);
+        const bool paired = job.pairs_rows != 0;
+        TILEWISE_UNROLL
+        for (int h = 0; h < 2; ++h) {
+            if (h == 1 && paired) break;
+            std::byte* state = ptx::shared_memory() + rows[h] * kStateBytes;
+            const Quad header = softmax.header(h);
+            if (lane_index() % 4 == 0) at<Quad>(state) = header;
+            TILEWISE_UNROLL
+            for (int i = 0; i < kWidth / 4; ++i) {
+                const float* cells = &sums[i / 16][i / 2 % 8][i % 2];
+                at<float>(state + jobs::state_bytes(SixteenKeys::first_key() + SixteenKeys::key(i))) = paired ? cells[0] + cells[2] : cells[2 * h];
+            }
+        }
+        return {ptx::shared_memory(), kStateBytes, 1, 0};
+    }
+};
+
+}  // namespace tilewise::cuda

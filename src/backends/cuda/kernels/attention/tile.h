@@ -1,0 +1,84 @@
+// The rows that a block computes, and the keys that it walks.
+#pragma once
+
+#include "backends/cuda/kernels/attention/dealer.h"
+#include "backends/cuda/kernels/values.h"
+
+namespace tilewise::cuda {
+
+// Queries and weights are scaled by powers of two, which is exact. For f16 they go near the top of its range.
+// For formats as wide as f32 they go low enough that no sum can overflow.
+constexpr int kNarrowExponent = 14;
+constexpr int kWideExponent = -14;
+
+TILEWISE_DEVICE int exponent_of(float magnitude) { return static_cast<int>(std::bit_cast<uint32_t>(magnitude) >> 23) - 126; }
+TILEWISE_DEVICE float power_of_two(int exponent) { return std::bit_cast<float>((exponent + 127) << 23); }
+
+// For exponents up to twice a float's.
+TILEWISE_DEVICE Eight scaled(Eight eight, int exponent) {
+    TILEWISE_UNROLL
+    for (float& value : eight.values) value = value * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2);
+    return eight;
+}
+
+// Its rows are ordered by token, then head.
+struct Tile : Work {
+    int band, kv_head, first_head, members, rows, slice;
+    int first_key, end_key;                // that the rules allow to some token
+    int first_common_key, end_common_key;  // and to all
+    float weight_exponent;
+
+    TILEWISE_DEVICE Tile(const jobs::Attention& job, const Work& work, bool is_narrow) : Work(work) {
+        const Tiling& tiling = job.tiling;
+        // The last bands come first, since under a causal rule they take longest.
+        band = tiling.bands(sequence.lengths.queries) - 1 - tile / tiling.parts;
+        const int part = tile % tiling.parts / job.slices;
+        const int group_parts = (job.group_size - 1) / tiling.members + 1;
+        const int first_member = part % group_parts * tiling.members;
+        slice = tile % job.slices;
+        kv_head = part / group_parts;
+        first_head = kv_head * job.group_size + first_member;
+        members = std::min(tiling.members, job.group_size - first_member);
+        rows = members * tiling.tokens(sequence.lengths.queries, band);
+
+        const BandKeys keys = tiling.band_keys(job.rules, sequence.lengths, band);
+        first_key = static_cast<int>(keys.by_any.first);
+        end_key = static_cast<int>(keys.by_any.end);
+        first_common_key = static_cast<int>(keys.by_all.first);
+        end_common_key = static_cast<int>(keys.by_all.end);
+        weight_exponent = static_cast<float>(is_narrow ? kNarrowExponent : ptx::leading_zeros(sequence.lengths.keys) - 33);
+    }
+
+    TILEWISE_DEVICE int token_of(const jobs::Attention& job, int row) const { return band * job.tiling.band_tokens + row / members; }
+    TILEWISE_DEVICE int head_of(int row) const { return first_head + row % members; }
+
+    // A row of q, qv or out.
+    TILEWISE_DEVICE std::byte* query_row(const jobs::View& view, int token, int head) const {
+        return view.row(sequence.query_row, sequence.query_start + token, head);
+    }
+
+    TILEWISE_DEVICE jobs::RowTerms terms_of(const jobs::Attention& job, int row) const {
+        const int token = token_of(job, row);
+        const int head = head_of(row);
+        const int position = sequence.lengths.first_position + token;
+        const KeyRange keys = job.rules.allowed(position, sequence.lengths.keys);
+        return {token, head, position, static_cast<int>(keys.first), static_cast<int>(keys.end),
+                job.scale * value_or(job.q_descales, batch, kv_head, 1) * value_or(job.k_descales, batch, kv_head, 1),
+                1,
+                value_or(job.slopes, batch, head, 0),
+                value_or(job.mask_scales, batch, head, 1),
+                value_or(job.sinks, batch, head, -kInfinity),
+                value_or(job.v_descales, batch, kv_head, 1)};
+    }
+};
+
+TILEWISE_DEVICE jobs::Notes& notes_of(const jobs::Attention& job) { return at<jobs::Notes>(ptx::shared_memory() + job.tile_bytes); }
+TILEWISE_DEVICE jobs::RowTerms* row_terms(const jobs::Attention& job) { return reinterpret_cast<jobs::RowTerms*>(&notes_of(job) + 1); }
+
+// What a kernel leaves in shared memory for each row: `count` states, `stride` bytes apart.
+struct States {
+    const std::byte* first;
+    int row_stride, count, stride;
+};
+
+}  // namespace tilewise::cuda

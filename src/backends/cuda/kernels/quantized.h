@@ -1,0 +1,161 @@
+// Decodes the block formats, eight values at a time. core/format.h and core/weight_blocks.h have the layouts.
+#pragma once
+
+#include <type_traits>
+
+#include "backends/cuda/kernels/values.h"
+#include "core/weight_blocks.h"
+
+namespace tilewise::cuda {
+
+template <Format kFormat>
+using FormatTag = std::integral_constant<Format, kFormat>;
+
+// Calls use(FormatTag) if the format is one of these, and says whether it was.
+template <Format... kChoices, class Use>
+TILEWISE_DEVICE bool with_format(Format format, Use use) {
+    return ((format == kChoices && (use(FormatTag<kChoices>()), true)) || ...);
+}
+
+// A value is scale * level + minimum.
+struct Levels {
+    Eight levels;
+    float scale = 1;
+    float minimum = 0;
+
+    TILEWISE_DEVICE Eight values() const {
+        Eight eight;
+        TILEWISE_UNROLL
+        for (int i = 0; i < 8; ++i) eight.values[i] = fmaf(scale, levels.values[i], minimum);
+        return eight;
+    }
+};
+
+// Here and below, read(offset) gives two bytes of a block, which is aligned to no more.
+template <class Read>
+TILEWISE_DEVICE uint32_t four_bytes(Read read, int offset) {
+    return read(offset) | static_cast<uint32_t>(read(offset + 2)) << 16;
+}
+template <class Read>
+TILEWISE_DEVICE uint64_t eight_bytes(Read read, int offset) {
+    return four_bytes(read, offset) | uint64_t{four_bytes(read, offset + 4)} << 32;
+}
+
+// Of each of eight bytes.
+TILEWISE_DEVICE uint64_t bit_fields(uint64_t bytes, int shift, int count) {
+    return bytes >> shift & 0x0101010101010101U * ((1U << count) - 1);
+}
+
+template <class Level>
+TILEWISE_DEVICE Eight levels_of(uint64_t codes, Level level) {
+    Eight eight;
+    TILEWISE_UNROLL
+    for (int i = 0; i < 8; ++i) eight.values[i] = static_cast<float>(level(static_cast<int>(codes >> (8 * i) & 0xffU), i));
+    return eight;
+}
+
+// A table of 16 levels that needs no memory.
+struct LevelTable {
+    uint64_t low = 0, high = 0;
+
+    TILEWISE_DEVICE int operator()(int code, int /*place*/) const {
+        return static_cast<int8_t>((code < 8 ? low : high) >> (code % 8 * 8));
+    }
+};
+constexpr LevelTable kIq4Table = std::bit_cast<LevelTable>(kIq4Levels);
+constexpr LevelTable kMxfp4Table = std::bit_cast<LevelTable>(mxfp4::kLevels);
+
+template <Format kFormat>
+struct BlockLayout {
+    static constexpr int kValues = info(kFormat).block_values;
+    static constexpr int kBytes = info(kFormat).block_bytes;
+    static constexpr int kCodeBits = info(kFormat).code_bits;
+    static constexpr int kZeroCode = info(kFormat).zero_code;
+    static constexpr int kFifthBits = info(kFormat).fifth_bits_offset();
+    static constexpr int kCodes = info(kFormat).codes_offset();
+    static constexpr bool kHasMinimum = info(kFormat).has_minimum;
+};
+
+// The values [first, first + 8) of a block of a cache's format.
+template <Format kFormat, class Read>
+TILEWISE_DEVICE Levels decode_cache_block(Read read, int first) {
+    using Layout = BlockLayout<kFormat>;
+    const float scale = ptx::unpack<Format::f16>(read(0));
+    if constexpr (Layout::kCodeBits == 8) {
+        return {levels_of(eight_bytes(read, Layout::kCodes + first), [](int code, int) { return static_cast<int8_t>(code); }), scale};
+    } else {
+        const uint64_t codes = bit_fields(eight_bytes(read, Layout::kCodes + first % 16), first / 16 * 4, 4);
+        if constexpr (kFormat == Format::iq4_nl) {
+            return {levels_of(codes, LevelTable{kIq4Table.low, kIq4Table.high}), scale};
+        } else {
+            const int fifth_bits = Layout::kCodeBits == 5 ? four_bytes(read, Layout::kFifthBits) >> first & 0xffU : 0;
+            return {levels_of(codes, [=](int code, int i) { return (code | (fifth_bits >> i & 1) << 4) - Layout::kZeroCode; }),
+                    scale, Layout::kHasMinimum ? ptx::unpack<Format::f16>(read(2)) : 0.0F};
+        }
+    }
+}
+
+TILEWISE_DEVICE Levels decode_mxfp4(const std::byte* block, int first) {
+    const auto read = [=](int offset) { return load<uint8_t>(block + offset) | load<uint8_t>(block + offset + 1) << 8; };
+    const uint64_t codes = bit_fields(eight_bytes(read, mxfp4::kCodes + first % 16), first / 16 * 4, 4);
+    const uint32_t exponent = load<uint8_t>(block);
+    return {levels_of(codes, LevelTable{kMxfp4Table.low, kMxfp4Table.high}),
+            std::bit_cast<float>(exponent < 2 ? 0x200000U << exponent : (exponent - 1) << 23)};
+}
+
+template <Format kFormat, class Read>
+TILEWISE_DEVICE Levels decode_q45_k(Read read, int first) {
+    const int part = first / kQuantBlock;
+    const uint32_t packed[3] = {four_bytes(read, q45_k::kFactors), four_bytes(read, q45_k::kFactors + 4),
+                                four_bytes(read, q45_k::kFactors + 8)};
+    uint32_t scales = 0;
+    uint32_t minimums = 0;
+    q45_k::unpack_factors(packed, part >= 4, scales, minimums);
+    const auto factor = [=](uint32_t four) { return static_cast<float>(four >> (part % 4 * 8) & 0xffU); };
+    uint64_t codes = bit_fields(eight_bytes(read, q45_k::codes_offset(kFormat) + part / 2 * 32 + first % 32), part % 2 * 4, 4);
+    if constexpr (kFormat == Format::q5_k) codes |= bit_fields(eight_bytes(read, q45_k::kFifthBits + first % 32), part, 1) << 4;
+    return {levels_of(codes, [](int code, int) { return code; }), ptx::unpack<Format::f16>(read(0)) * factor(scales),
+            -ptx::unpack<Format::f16>(read(2)) * factor(minimums)};
+}
+
+template <class Read>
+TILEWISE_DEVICE Levels decode_q6_k(Read read, int first) {
+    const int half = first / 128;
+    const int part = first / 32 % 4;
+    const uint64_t codes = bit_fields(eight_bytes(read, half * 64 + first % 64), part / 2 * 4, 4) |
+                           bit_fields(eight_bytes(read, q6_k::kTopBits + half * 32 + first % 32), part * 2, 2) << 4;
+    const auto factor = static_cast<int8_t>(read(q6_k::kFactors + first / 32 * 2) >> (first / 16 % 2 * 8));
+    return {levels_of(codes, [](int code, int) { return code - q6_k::kZeroCode; }),
+            ptx::unpack<Format::f16>(read(q6_k::kScale)) * static_cast<float>(factor)};
+}
+
+// `first` is a multiple of 8, and lies in the row.
+template <Format kFormat>
+TILEWISE_DEVICE Eight load_eight_codes(const jobs::View& view, const std::byte* row, int first) {
+    constexpr int kValues = BlockLayout<kFormat>::kValues;
+    const std::byte* block = row + first / kValues * view.strides[3];
+    const auto read = [=](int offset) { return load<uint16_t>(block + offset); };
+    if constexpr (kFormat == Format::mxfp4) {
+        return decode_mxfp4(block, first % kValues).values();
+    } else if constexpr (kFormat == Format::q6_k) {
+        return decode_q6_k(read, first % kValues).values();
+    } else if constexpr (kValues == kSuperBlock) {
+        return decode_q45_k<kFormat>(read, first % kValues).values();
+    } else {
+        return decode_cache_block<kFormat>(read, first % kValues).values();
+    }
+}
+
+template <class Use>
+TILEWISE_DEVICE bool with_quantized_cache(Format format, Use use) {
+    return with_format<Format::q8_0, Format::q4_0, Format::q4_1, Format::q5_0, Format::q5_1, Format::iq4_nl>(format, use);
+}
+
+TILEWISE_DEVICE Eight load_eight_of_cache(const jobs::View& view, const std::byte* row, int first) {
+    if (view.block_bytes <= 4) return load_eight_values(view, row, first);
+    Eight eight{};
+    with_quantized_cache(view.format, [&](auto tag) { eight = load_eight_codes<decltype(tag)::value>(view, row, first); });
+    return eight;
+}
+
+}  // namespace tilewise::cuda

@@ -1,0 +1,82 @@
+// Finds sequences and their tokens from indices that nobody has checked.
+#pragma once
+
+#include "backends/cuda/kernels/warp.h"
+
+namespace tilewise::cuda {
+
+TILEWISE_DEVICE void report(Fault* status, Fault fault) { *static_cast<volatile Fault*>(status) = fault; }
+
+// Nothing is computed from the words until they are asked for, so the load need not be waited for.
+struct RawIndex {
+    uint32_t low = 0;
+    uint32_t high = 0;
+
+    TILEWISE_DEVICE bool is_below(int limit) const { return high == 0 && low < static_cast<uint32_t>(limit); }
+};
+
+TILEWISE_DEVICE RawIndex raw_index(const jobs::Indices& indices, int64_t row, int64_t column) {
+    RawIndex raw;
+    if (indices.data == nullptr) return raw;
+    const std::byte* source = indices.data + (row * indices.strides[0] + column * indices.strides[1]);
+    raw.low = load<uint32_t>(source);
+    if (indices.is_wide != 0) raw.high = load<uint32_t>(source + 4);
+    return raw;
+}
+
+TILEWISE_DEVICE int64_t index_or(const jobs::Indices& indices, int64_t row, int64_t column, int64_t absent) {
+    const RawIndex raw = raw_index(indices, row, column);
+    if (indices.data == nullptr) return absent;
+    return indices.is_wide != 0 ? static_cast<int64_t>(uint64_t{raw.high} << 32 | raw.low) : static_cast<int32_t>(raw.low);
+}
+
+struct Place {
+    int row = 0;     // of the tensor, or of the page table
+    int start = 0;   // the first slot after the padding
+    int length = 0;  // in use, from there
+    int room = -1;   // from there; negative if an index is wrong
+    int padding = 0;
+};
+
+TILEWISE_DEVICE Place place_of(const jobs::Sequences& sequences, int batch, Fault* status) {
+    const int64_t first = index_or(sequences.offsets, 0, batch, 0);
+    const int64_t end = index_or(sequences.offsets, 0, batch + 1, sequences.capacity);
+    const int64_t given_length = index_or(sequences.lengths, 0, batch, 0);
+    const int64_t padding = index_or(sequences.left_padding, 0, batch, 0);
+    const int64_t row = index_or(sequences.rows, 0, batch, sequences.offsets.data != nullptr ? 0 : batch);
+
+    Fault fault = Fault::offsets;
+    if (first >= 0 && first <= end && end <= sequences.capacity) {
+        const int64_t length = sequences.lengths.data != nullptr ? given_length : end - first;
+        fault = length < 0 || length > end - first      ? Fault::lengths
+                : padding < 0 || padding > length       ? Fault::left_padding
+                : row < 0 || row >= sequences.row_count ? Fault::rows
+                                                        : Fault::none;
+        if (fault == Fault::none) {
+            return {static_cast<int>(row), static_cast<int>(first + padding), static_cast<int>(length - padding),
+                    static_cast<int>(end - first - padding), static_cast<int>(padding)};
+        }
+    }
+    report(status, fault);
+    return {};
+}
+
+// A place on a cache's first two axes, whose row has yet to be checked.
+struct Slot {
+    RawIndex row;
+    int column = -1;  // negative if no slot is wanted
+};
+
+TILEWISE_DEVICE Slot slot_of(const jobs::Sequences& sequences, int row, int slot) {
+    if (sequences.page_table.data == nullptr) return {{static_cast<uint32_t>(row)}, slot};
+    return {raw_index(sequences.page_table, row, slot / sequences.slots), slot % sequences.slots};
+}
+
+TILEWISE_DEVICE bool is_usable(const Slot& slot, const jobs::Sequences& sequences, Fault* status) {
+    if (slot.column < 0) return false;
+    if (slot.row.is_below(sequences.pages)) return true;
+    report(status, Fault::page_table);
+    return false;
+}
+
+}  // namespace tilewise::cuda

@@ -1,0 +1,98 @@
+#include "backends/cuda/tile_choice.h"
+
+#include <bit>
+
+namespace tilewise::cuda {
+namespace {
+
+constexpr int kMostWidth = 256;
+
+// The 16-bit format in which the matrix instructions would take K and V.
+std::optional<Format> half_for(const Attention& op) {
+    if (op.qv || std::max(op.key_size(), op.value_size()) > kMostWidth) return std::nullopt;
+    const auto both_among = [&](std::initializer_list<Format> formats) {
+        return std::ranges::count(formats, op.k.format) > 0 && std::ranges::count(formats, op.v.format) > 0;
+    };
+    if (both_among({Format::f16, Format::f8_e4m3})) return Format::f16;
+    // Two bf16 values cannot hold an f32.
+    if (op.q.format != Format::f32 && both_among({Format::bf16, Format::f8_e4m3, Format::q8_0, Format::q4_0})) return Format::bf16;
+    return std::nullopt;
+}
+
+// `tile` has all but its shared memory's layout.
+TileKernel laid_out(TileKernel tile, int scaled_keys) {
+    const auto scales = static_cast<int>(tile.tile_bytes + sizeof(jobs::Notes) + tile.shape.rows * sizeof(jobs::RowTerms));
+    tile.scales_offset = scaled_keys > 0 ? scales : 0;
+    tile.kernel.shared_bytes = scales + scaled_keys * tile.kernel.width / kQuantBlock * 4;
+    tile.shape.most_splits = tile.tile_bytes / tile.state_bytes;
+    return tile;
+}
+
+TileKernel plain_tile(const Attention& op) {
+    constexpr int kWarps = jobs::kPlainRows / 2;
+    constexpr int kStateBytes = jobs::state_bytes(jobs::kPlainWidth);
+    return laid_out({.kernel = {.module = "plain_tile", .threads = kWarps * kLanes},
+                     .shape = {.rows = jobs::kPlainRows, .slices = static_cast<int>(ceil_div(op.value_size(), jobs::kPlainWidth)), .most_waves = 2},
+                     .state_bytes = kStateBytes,
+                     .tile_bytes = jobs::kPlainRows * kStateBytes + kWarps * jobs::kPlainWarpBytes},
+                    0);
+}
+
+class MatrixTiles {
+public:
+    MatrixTiles(const Attention& op, Format half)
+        : half_(half),
+          width_(static_cast<int>(std::bit_ceil<uint64_t>(std::max<int64_t>({op.key_size(), op.value_size(), kPanelValues})))),
+          pairs_rows_(op.q.format == Format::f32 || op.out.format == Format::f32 || (op.q.format == Format::f16 && half == Format::bf16)),
+          scales_keys_(info(op.k.format).quantized()) {}
+
+    TileKernel low(int warps) const {
+        const int keys = warps * jobs::kLowStepKeys;
+        return make("low_tile", warps, {TileKind::low, jobs::kLowRows, 1, jobs::kLowStepKeys, 4},
+                    (jobs::kLowRows + 2 * jobs::low_stages(width_) * keys) * 2 * width_, keys);
+    }
+
+    TileKernel tall(int warps, bool may_use_warpgroups) const {
+        constexpr int kKeys = kBlockKeys;
+        const int rows = warps * jobs::kWarpRows;
+        return make(may_use_warpgroups && !scales_keys_ ? "warpgroup_tile" : "warp_tile", warps, {TileKind::tall, rows, 1, kKeys, warps == 4 ? 3 : 1},
+                    std::max((rows + 2 * kKeys) * 2 * width_, rows * jobs::state_bytes(width_)), kKeys);
+    }
+
+private:
+    TileKernel make(std::string_view name, int warps, TileShape shape, int tile_bytes, int keys) const {
+        if (pairs_rows_) shape.rows /= 2;
+        return laid_out({{name, name, half_, width_, warps * kLanes}, shape, jobs::state_bytes(width_), tile_bytes, 0, pairs_rows_}, scales_keys_ ? keys : 0);
+    }
+
+    Format half_;
+    int width_;
+    bool pairs_rows_, scales_keys_;
+};
+
+std::vector<TileKernel> tiles_for(const Attention& op, const GpuTraits& gpu, Techniques techniques) {
+    std::vector<TileKernel> tiles;
+    const auto add_if_it_fits = [&](const TileKernel& tile) {
+        if (tile.kernel.shared_bytes <= gpu.shared_bytes) tiles.push_back(tile);
+    };
+    if (const std::optional<Format> half = half_for(op)) {
+        const MatrixTiles matrices(op, *half);
+        for (int warps = jobs::kLowThreads / kLanes; techniques.low_tile && warps > 0 && tiles.empty(); --warps) add_if_it_fits(matrices.low(warps));
+        for (int warps = 4; techniques.matrices && warps <= jobs::kTallThreads / kLanes; warps += 4) add_if_it_fits(matrices.tall(warps, gpu.uses_warpgroups));
+    }
+    if (tiles.empty() || tiles.back().shape.kind == TileKind::low) tiles.push_back(plain_tile(op));
+    return tiles;
+}
+
+}  // namespace
+
+std::vector<AttentionLaunch> plan_attention(const Attention& op, const GpuTraits& gpu, Techniques techniques) {
+    const std::vector<TileKernel> tiles = tiles_for(op, gpu, techniques);
+    std::vector<TileShape> shapes(tiles.size());
+    std::ranges::transform(tiles, shapes.begin(), &TileKernel::shape);
+    std::vector<AttentionLaunch> launches;
+    for (const Grid& grid : plan_grids(op, shapes, gpu.processors, techniques)) launches.push_back({tiles[grid.shape], grid});
+    return launches;
+}
+
+}  // namespace tilewise::cuda

@@ -1,0 +1,32 @@
+// Chooses the launches of an attention on a device that deals its own spans. It reads no length of a key.
+#pragma once
+
+#include "plan/plan.h"
+#include "plan/tiling.h"
+
+namespace tilewise {
+
+// What the planner knows of one kernel.
+struct TileShape {
+    TileKind kind = TileKind::tall;
+    int rows = 1;
+    int slices = 1;  // of V's columns, each of which is a tile of its own
+    int step_keys = kBlockKeys;
+    int most_waves = 1;
+    int most_splits = 1;
+};
+
+struct Grid {
+    size_t shape = 0;  // which of those given
+    Tiling tiling;
+
+    // For any lengths that the tensors can hold.
+    int64_t most_spans = 0;
+    int64_t most_split_spans = 0;
+};
+
+// `shapes` rise in height. Each sequence gets the lowest that holds its rows, or else the last.
+std::vector<Grid> plan_grids(const Attention& op, std::span<const TileShape> shapes, int processors,
+                             Techniques techniques);
+
+}  // namespace tilewise

@@ -1,0 +1,85 @@
+// The plan of a launch whose lengths the host may never see. The host fixes a Tiling from the shapes, and the
+// device deals the spans from the live lengths, with the functions here.
+#pragma once
+
+#include "plan/blocks.h"
+
+namespace tilewise {
+
+struct SequenceLengths {
+    int queries = 0;
+    int keys = 0;
+    int first_position = 0;
+};
+
+// What the tokens of a band see under the rules.
+struct BandKeys {
+    KeyRange by_any, by_all;
+};
+
+// One sequence's work: this many tiles, each of which walks about this many steps of keys.
+struct Load {
+    int64_t tiles = 0;
+    int steps = 0;
+
+    constexpr int64_t total_steps() const { return tiles * steps; }
+};
+
+struct Tiling {
+    // A span of fewer steps would spend longer on its merge than on its keys.
+    static constexpr int kLeastSteps = 2;
+
+    // Spans are cut beyond one for each processor only while they stay this long. It is also the length of a
+    // fixed split.
+    static constexpr int kLongSpanKeys = 1024;
+
+    // The sequences that the launch serves.
+    int least_queries = 1;
+    int most_queries = INT32_MAX;
+
+    // A tile has up to `band_tokens` x `members` rows, and a band has `parts` tiles.
+    int band_tokens = 1;
+    int members = 1;
+    int parts = 1;
+
+    int step_keys = kBlockKeys;
+    int processors = 1;
+    int most_waves = 1;  // spans for each processor, where tiles are split
+    int most_splits = 1;
+    bool fixes_splits = false;  // by a sequence's own keys alone
+
+    constexpr int bands(int queries) const { return (queries - 1) / band_tokens + 1; }
+    constexpr int tokens(int queries, int band) const { return std::min(band_tokens, queries - band * band_tokens); }
+
+    constexpr BandKeys band_keys(const Rules& rules, SequenceLengths lengths, int band) const {
+        const int64_t position = int64_t{lengths.first_position} + band * band_tokens;
+        const KeyRange first = rules.allowed(position, lengths.keys);
+        const KeyRange last = rules.allowed(position + tokens(lengths.queries, band) - 1, lengths.keys);
+        return {{first.first, last.end}, {last.first, first.end}};
+    }
+
+    // The numbers of the steps that a range touches. `step_keys` is a power of two.
+    constexpr KeyRange steps_of(KeyRange keys) const {
+        if (keys.empty()) return {};
+        return {static_cast<int>(keys.first) / step_keys, static_cast<int>(keys.end - 1) / step_keys + 1};
+    }
+
+    constexpr Load load_of(const Rules& rules, SequenceLengths lengths) const {
+        if (lengths.queries < least_queries || lengths.queries > most_queries) return {};
+        const int count = bands(lengths.queries);
+        return {int64_t{count} * parts, static_cast<int>(steps_of(band_keys(rules, lengths, count - 1).by_any).size())};
+    }
+
+    // Of a tile's n spans, each takes every nth step, so they share what a mask leaves visible.
+    constexpr int splits(int steps, int64_t total_steps) const {
+        const int long_steps = kLongSpanKeys / step_keys;
+        if (fixes_splits) return std::clamp(steps / long_steps, 1, most_splits);
+        if (steps < 2 * kLeastSteps) return 1;
+        const auto enough = static_cast<int>(std::min<int64_t>(total_steps, INT32_MAX));
+        const int waves = std::clamp(enough / (processors * long_steps), 1, most_waves);
+        const auto share = static_cast<int>(int64_t{steps} * processors * waves / total_steps);
+        return std::clamp(std::min(share, steps / kLeastSteps), 1, most_splits);
+    }
+};
+
+}  // namespace tilewise
