@@ -1,5 +1,6 @@
 // How the Vulkan back end goes about its work: what it skips, copies, records and submits.
 #include "backends/reference/reference_backend.h"
+#include "backends/vulkan/ops.h"
 #include "backends/vulkan/vulkan_backend.h"
 #include "bench/mirror.h"
 #include "samples/random_weights.h"
@@ -143,12 +144,33 @@ TEST_P(Work, TheLongestLoopsRunToTheirEnd) {
         problem.op.lse.reset();
         run(problem.op, 1);
         EXPECT_TRUE(matches_reference(problem.op));
-
-        const Tensor ones = problem.store.make(Format::f16, {queries, 65'535}, constant(1));
-        const Matmul op{ones, ones, problem.store.allocate(Format::f32, {queries, queries})};
-        backend_->multiply(op, Threads(1));
-        EXPECT_EQ(op.out.value(0, 0, 0, 0), 65'535);
     }
+    // An odd number of inputs is read value by value.
+    for (const int64_t inputs : {vulkan::kMostInputs - 1, vulkan::kMostInputs}) {
+        for (const int64_t tokens : {9, 4, 1}) {
+            const Tensor ones = problem.store.make(Format::f16, {tokens, inputs}, constant(1));
+            const Matmul op{ones, ones, problem.store.allocate(Format::f32, {tokens, tokens})};
+            backend_->multiply(op, Threads(1));
+            EXPECT_EQ(op.out.value(0, 0, 0, 0), inputs) << tokens << " tokens";
+        }
+    }
+}
+
+TEST_P(Work, TheLongestNormAndTheLargestMergeRunToTheirEnd) {
+    TensorStore store;
+    const auto last_only = [](auto, auto, auto, int64_t index) {
+        return index == vulkan::kMostNormValues - 1 ? 1.0F : 0.0F;
+    };
+    const RowOp norm{RowOp::Kind::rms_norm, store.make(Format::f32, {vulkan::kMostNormValues}, last_only),
+                     std::nullopt, store.allocate(Format::f32, {vulkan::kMostNormValues})};
+    backend_->apply(norm, Threads(1));
+    EXPECT_NEAR(norm.out.value(0, 0, 0, vulkan::kMostNormValues - 1), 1024, 0.01);
+
+    Merge merge{.out = store.allocate(Format::f32, {1})};
+    const Tensor one = store.make(Format::f32, {1}, constant(1));
+    merge.parts.assign(vulkan::kMostParts, {one, one});
+    backend_->merge(merge, Threads(1));
+    EXPECT_NEAR(merge.out.value(0, 0, 0, 0), 1, 1e-5);
 }
 
 TILEWISE_TEST_ON(staging_backend(), Work);

@@ -123,8 +123,14 @@ vec4 load_quad(uint known_layout, View view, Address row, uint index) {
     const uint format = known_layout == kAnyLayout ? view.format : known_layout;
     if (is_quantized(format)) return decode_cache_block(format, step_by(row, index / 32, view.strides[3]), index % 32);
     vec4 values = vec4(0);
+#ifdef UNROLL_SINGLE_VALUES
+    [[unroll]] for (uint i = 0; i < 4; ++i) {
+        if (index + i < view.size) values[i] = value_of(view, row, index + i);
+    }
+#else
     [[dont_unroll]] for (uint i = 0; i < min(view.size - index, 4); ++i) {
         values = mix(values, vec4(value_of(view, row, index + i)), equal(uvec4(0, 1, 2, 3), uvec4(i)));
     }
+#endif
     return values;
 }

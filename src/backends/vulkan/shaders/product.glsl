@@ -1,6 +1,9 @@
 // What both weight products start with. They sum each 32 inputs in order and then those sums in order, so a token
 // gets the same bits from either.
 #include "common.glsl"
+
+// A loop for each quad would take the longest rows past the limit on turns; see ops.h.
+#define UNROLL_SINGLE_VALUES
 #include "decode.glsl"
 #include "encode.glsl"
 
