@@ -140,4 +140,6 @@ def test_stats_are_written_even_if_nothing_ran(tilewise, mock, tmp_path):
         "version": 1,
         "ops": {},
         "blocks": {"hidden": 0, "clear": 0, "mixed": 0},
+        "bytes_copied": 0,
+        "replays": 0,
     }
