@@ -11,24 +11,33 @@ VALIDATION = {
 COMPLAINT = re.compile(r"Validation (Error|Warning)|VUID-|SYNC-HAZARD")
 
 
-@pytest.fixture(params=["debian", "newer"])
-def driver(request, build, lavapipe):
-    """Its variables, what `doctor` says of it, and where the tests keep their tensors."""
-    if request.param == "debian":
-        return lavapipe | VALIDATION | {"LP_NATIVE_VECTOR_WIDTH": 256}, "subgroups of 8;", "staged"
-    variables = {
+@pytest.fixture
+def newer_lavapipe(build):
+    return {
         "VK_DRIVER_FILES": next((build / "mesa/share/vulkan/icd.d").glob("lvp_icd*.json")),
         "VK_LAYER_PATH": build / "mesa/share/vulkan/explicit_layer.d",
         "LD_LIBRARY_PATH": build / "mesa/lib",
-        "LP_NATIVE_VECTOR_WIDTH": 512,
     }
-    return variables | VALIDATION, "subgroups of 16, cooperative matrices;", "mirrored"
+
+
+@pytest.fixture(params=["debian", "newer"])
+def driver(request, lavapipe, newer_lavapipe):
+    """Its variables, what `doctor` says of it, and where the tests keep their tensors."""
+    if request.param == "debian":
+        return lavapipe | VALIDATION | {"LP_NATIVE_VECTOR_WIDTH": 512}, "subgroups of 16;", "staged"
+    variables = newer_lavapipe | VALIDATION | {"LP_NATIVE_VECTOR_WIDTH": 256}
+    return variables, "subgroups of 8, cooperative matrices;", "mirrored"
 
 
 def test_the_driver_is_the_one_meant(tilewise, driver):
     variables, description, _ = driver
     done = tilewise("doctor", "true", TILEWISE_DEVICES="vulkan", **variables)
     assert f"{description} self-test passed" in done.stdout
+
+
+def test_matrices_that_would_crash_the_driver_are_left_alone(tilewise, newer_lavapipe):
+    done = tilewise("doctor", "true", TILEWISE_DEVICES="vulkan", LP_NATIVE_VECTOR_WIDTH=512, **newer_lavapipe)
+    assert "subgroups of 16; self-test passed" in done.stdout
 
 
 def test_the_layer_notices_a_missing_barrier(engine_tests, driver):

@@ -141,7 +141,9 @@ void examine(Adapter& adapter, const VkPhysicalDeviceProperties& properties) {
         adapter, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES);
     adapter.largest_buffer =
         static_cast<int64_t>(std::min<uint64_t>(adapter.largest_buffer, v13.maxBufferSize));
-    if (!embedded_code(Shader::matrix_tile).empty() &&
+    // Lavapipe offers matrices at any subgroup size, but its compiler crashes on them at all but 8.
+    const bool matrices_crash = v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE && v11.subgroupSize != 8;
+    if (!matrices_crash && !embedded_code(Shader::matrix_tile).empty() &&
         has_extension(extensions, cooperative_matrix::kExtension))
         adapter.matrices = choose_matrices(adapter);
 }
