@@ -51,6 +51,7 @@ struct TrialApi : DeviceApi {
     void isolate_child() const {
         log_set(nullptr, nullptr);
         for (const char* variable : kSettingVariables) unsetenv(variable);
+        setenv("TILEWISE_DEVICES", "cpu", 1);  // or a tuning file would start a GPU's driver after the fork
         unsetenv(LAUNCH_USE_MARK_VARIABLE);
         setenv("GGML_NO_BACKTRACE", "1", 1);
     }
