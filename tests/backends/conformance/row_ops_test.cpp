@@ -74,6 +74,9 @@ TEST_P(RowOps, ExtremeInputsStayFinite) {
         return out.value(0, 0, 0, 0);
     };
     EXPECT_EQ(result(rms_norm, 0), 0);
+    for (const float value : {1e-36F, 1e-25F, 1e-12F, 1e12F, 1e20F, 3e38F})
+        EXPECT_NEAR(result(rms_norm, value), 1, 1e-5) << value;
+    EXPECT_TRUE(std::isnan(result(rms_norm, NAN)));
     for (const RowOp::Kind kind : {silu, gelu}) {
         EXPECT_EQ(result(kind, 1e30F), 1e30F);
         EXPECT_EQ(result(kind, -1e30F), 0);

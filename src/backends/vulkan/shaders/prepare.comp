@@ -14,8 +14,10 @@ void main() {
     pass = Passes(job_address()).at[0];
     const uint groups_per_tile = ceil_div(pass.most_rows, kThreads / kTeam);
     open_tile(pass.first_tile + group_index() / groups_per_tile);
-    const uint row = group_index() % groups_per_tile * (kThreads / kTeam) + thread / kTeam;
-    if (row >= tile_rows) return;
+    const uint place = group_index() % groups_per_tile * (kThreads / kTeam) + thread / kTeam;
+    // Spare teams idle rather than return, after which lanes would not have to meet again for the shuffles.
+    const bool spare = place >= tile_rows;
+    const uint row = min(place, tile_rows - 1);
     const uint lane = thread % kTeam;
     const uint head = head_of(row);
     const Token token = Tokens(op.tokens).at[token_place(row)];
@@ -25,8 +27,9 @@ void main() {
     const uint size = op.query_size;
     const uint qv_start = ceil_div(q.size, kPanelDepth) * kPanelDepth;
     OutQuads prepared = OutQuads(pass.queries + Address(tile.first_row + row) * size * 4);
+    const uint end = spare ? 0 : size;
     float largest = 0;
-    for (uint index = 4 * lane; index < size; index += 4 * kTeam) {
+    for (uint index = 4 * lane; index < end; index += 4 * kTeam) {
         View source = q;
         if (index >= qv_start) source = qv;
         const vec4 values = load_quad(kAnyLayout, source, row_of(source, token.row, token.column, head),
@@ -47,10 +50,10 @@ void main() {
     }
     // The shift may be too large for one float.
     const ivec2 shifts = ivec2(shift / 2, shift - shift / 2);
-    for (uint index = 4 * lane; index < size; index += 4 * kTeam) {
+    for (uint index = 4 * lane; index < end; index += 4 * kTeam) {
         prepared.at[index / 4] = shifted(prepared.at[index / 4], shifts) * (index < qv_start ? shares.x : shares.y);
     }
-    if (lane != 0) return;
+    if (lane != 0 || spare) return;
     OutQuads(pass.row_terms).at[tile.first_row + row] =
         vec4(op.scale * descale * power_of_two(-shifts.x), power_of_two(-shifts.y),
              value_or(op.slopes, band.batch, head, 0), value_or(op.mask_scales, band.batch, head, 1));

@@ -42,7 +42,8 @@ vec4 exact_tanh(vec4 x) {
 // Turns the block's raw scores into weights.
 void weigh_block(uint block, uint mark, float weight_unit) {
     const uint row = thread / kRowLanes;
-    if (row >= kRows) return;
+    // Spare threads idle rather than return, after which lanes would not have to meet again for the shuffles.
+    const uint quads = row < kRows ? kLaneKeys / 4 : 0;
     const uint lane_start = thread % kRowLanes * kLaneKeys;
     const uint start = block * kBlockKeys + lane_start;
     lane_seen = range_bits(row_token.first_key, row_token.end_key, start, kLaneKeys);
@@ -56,7 +57,7 @@ void weigh_block(uint block, uint mark, float weight_unit) {
 
     const uint first_cell = row * kPanelStride + lane_start / 4;
     float top = row_top;
-    [[dont_unroll]] for (uint quad = 0; quad < kLaneKeys / 4; ++quad) {
+    [[dont_unroll]] for (uint quad = 0; quad < quads; ++quad) {
         const bvec4 seen = notEqual(uvec4(lane_seen >> (4 * quad)) & uvec4(1, 2, 4, 8), uvec4(0));
         precise vec4 score = scores[first_cell + quad] * row_terms.x * row_terms.y;
         if (softcap > 0) score = softcap * exact_tanh(score / softcap);
@@ -70,7 +71,7 @@ void weigh_block(uint block, uint mark, float weight_unit) {
 
     const float base = base_of(top);
     precise vec4 sums = vec4(0);
-    [[dont_unroll]] for (uint quad = 0; quad < kLaneKeys / 4; ++quad) {
+    [[dont_unroll]] for (uint quad = 0; quad < quads; ++quad) {
         const vec4 weights = exp(scores[first_cell + quad] - base);
         sums += weights;
         put_weights(row, lane_start / 4 + quad, weights * weight_unit);
@@ -79,7 +80,7 @@ void weigh_block(uint block, uint mark, float weight_unit) {
     precise float sum = lane_sum * decay + ((sums.x + sums.y) + (sums.z + sums.w));
     lane_sum = sum;
     row_top = top;
-    if (lane_start == 0) decays[row] = decay;
+    if (lane_start == 0 && row < kRows) decays[row] = decay;
 }
 
 // Makes this thread's row NaN if it saw one of these keys of the block.
