@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/vulkan/commands.h"
+#include "core/tensor.h"
 
 namespace tilewise::vulkan {
 
@@ -15,9 +16,14 @@ public:
 
     explicit Staging(Gpu& gpu) : gpu_(gpu) {}
 
-    // Valid until `clear`. The memory is kept, so the same requests allocate nothing the next time.
+    // Valid until `clear`. The memory is kept, so the same requests allocate nothing the next time. Much more
+    // than the requests have needed for a while is given back.
     Place take(int64_t bytes);
     int64_t taken() const { return taken_; }
+    int64_t held() const;
+
+    // The host tensors that are here already, so that ops which share one upload it once.
+    std::vector<std::pair<Tensor, Place>>& inputs() { return inputs_; }
 
     // A place's bytes must be named in rising order.
     void upload(const Place& place, int64_t offset, int64_t bytes);
@@ -54,6 +60,8 @@ private:
     Gpu& gpu_;
     std::vector<Chunk> chunks_;
     std::vector<Copy> other_uploads_, downloads_;
+    std::vector<std::pair<Tensor, Place>> inputs_;
+    int64_t sparse_uses_ = 0;  // in a row
     size_t chunks_in_use_ = 0;
     int64_t used_of_last_ = 0;
     int64_t taken_ = 0;

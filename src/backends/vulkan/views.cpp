@@ -1,6 +1,7 @@
 #include "backends/vulkan/views.h"
 
 #include <bit>
+#include <tuple>
 
 #include "backends/vulkan/shaders/formats.h"
 
@@ -47,7 +48,14 @@ Staged stage(Staging& staging, const Tensor& tensor) {
 
 jobs::View input_view(Staging& staging, const Tensor& tensor) {
     if (tensor.buffer != nullptr) return resident_view(tensor);
+    // It cannot have changed, since outputs reach the host only when the stream finishes.
+    for (const auto& [known, place] : staging.inputs()) {
+        if (std::tie(known.data, known.format, known.shape, known.stride) ==
+            std::tie(tensor.data, tensor.format, tensor.shape, tensor.stride))
+            return view_at(place.address, packed_like(tensor));
+    }
     const Staged staged = stage(staging, tensor);
+    staging.inputs().emplace_back(tensor, staged.place);
     copy_tensor(tensor, staged.host);
     staging.upload(staged.place, 0, spanned_bytes(staged.host));
     return staged.view();

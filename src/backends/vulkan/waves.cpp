@@ -15,6 +15,10 @@ constexpr int64_t kMostLegBlocks = 128;
 
 int64_t in_panels(int64_t size) { return round_up(size, jobs::kPanelDepth); }
 
+// The cuts between submissions follow the costs, and a recording serves only while they stay put. So what
+// grows with the cache is costed in doublings.
+int64_t in_doublings(int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); }
+
 class Waves {
 public:
     Waves(const Attention& op, const Plan& plan, const WaveSetup& setup, jobs::Attention& job, Stream& stream)
@@ -120,11 +124,12 @@ private:
         const uint32_t low_rows = most_rows <= kLowTileRows / 2 ? kLowTileRows / 2 : kLowTileRows;
         constants.extent = kind == TileKind::low ? low_rows : job_.slice_size / jobs::kPanelDepth;
         // A low tile takes as long as a tall one, since it waits for memory.
-        const auto cost = static_cast<double>(std::min(most_steps, leg_blocks_) * kBlockKeys *
+        const auto cost = static_cast<double>(std::min(in_doublings(most_steps), leg_blocks_) * kBlockKeys *
                                               jobs::kPanelLeft * values_per_cell());
         for (; pass.first_step < most_steps; pass.first_step += pass.steps) {
             stream_.dispatch(kind == TileKind::low ? Shader::low_tile : setup_.tall_shader, constants,
-                             stream_.send(pass), {count * job_.slices, cost},
+                             stream_.send(pass),
+                             {count * job_.slices, cost, in_doublings(count) * job_.slices},
                              pass.first_step == 0 ? first_order : Order::after_earlier);
         }
         return true;

@@ -55,6 +55,46 @@ TEST_P(Work, APlanIsRecordedOnceAndReplayedAsItsCacheGrows) {
     EXPECT_LT(traffic.bytes_copied, 7 * 4000) << "only tables should move";
 }
 
+TEST_P(Work, ARunOfSeveralSubmissionsIsRecordedAgainOnlyAsItsCacheDoubles) {
+    Problem problem({.queries = 1, .keys = 2048});
+    VulkanBackend hasty(Tuning{.submission_cost = 0x1p24});
+    std::vector<Task> tasks(8, Task{&problem.op});
+    for (int64_t keys = 1025; keys <= 2048; keys += 64) {
+        problem.op.k.shape[1] = problem.op.v.shape[1] = keys;
+        hasty.compute({.tasks = tasks, .threads = Threads(1), .batch_hint = 1});
+    }
+    EXPECT_TRUE(matches_reference(problem.op));
+    EXPECT_EQ(hasty.traffic().recordings, 1);
+    EXPECT_EQ(hasty.traffic().replays, 15);
+}
+
+TEST_P(Work, AHostInputThatOpsShareIsUploadedOnce) {
+    TensorStore store;
+    const Tensor shared = store.make(Format::f32, {25'000}, constant(2));
+    const RowOp sum{RowOp::Kind::add, shared, shared, store.allocate(Format::f16, {25'000})};
+    const RowOp product{RowOp::Kind::product, shared, shared, store.allocate(Format::f16, {25'000})};
+    std::array tasks{Task{&sum}, Task{&product}};
+    backend_->compute({.tasks = tasks});
+    EXPECT_NEAR(backend_->traffic().bytes_copied, 100'000 + 2 * 50'000, 1000);
+    fill(shared, constant(3));
+    backend_->compute({.tasks = tasks});
+    EXPECT_EQ(std::pair(sum.out.value(0, 0, 0, 9), product.out.value(0, 0, 0, 9)), std::pair(6.0F, 9.0F));
+}
+
+TEST_P(Work, TheStagingOfOneLargeCallIsNotKeptForEver) {
+    vulkan::Staging staging(vulkan::Gpu::get());
+    staging.take(300'000'000);
+    const auto held_after_small_calls = [&](int calls) {
+        for (; calls > 0; --calls) {
+            staging.clear();
+            staging.take(1000);
+        }
+        return staging.held();
+    };
+    EXPECT_GE(held_after_small_calls(10), 300'000'000);
+    EXPECT_LT(held_after_small_calls(100), 10'000'000);
+}
+
 TEST_P(Work, IsCutIntoSubmissionsOfBoundedCost) {
     const Problem problem({.queries = 256, .keys = 1024});
     run(problem.op, 1);
@@ -114,9 +154,12 @@ TEST_P(Work, UnrolledLoopsGiveTheSameBits) {
 TEST_P(Work, SpecializedShadersGiveTheSameBits) {
     VulkanBackend general(Tuning{.specializes_every_cache = false, .submission_cost = 0x1p30});
     VulkanBackend special(Tuning{.specializes_every_cache = true, .submission_cost = 0x1p30});
-    for (size_t index = 0; index < kCacheFormats.size(); index += 2) {
-        const Problem problem(
-            {.keys = 200, .heads = 2, .k = kCacheFormats[index], .v = kCacheFormats[index + 1]});
+    for (size_t index = 0; index < kCacheFormats.size(); ++index) {
+        const Problem problem({.queries = index % 2 == 0 ? 1 : 20,
+                               .keys = 200,
+                               .heads = 2,
+                               .k = kCacheFormats[index],
+                               .v = kCacheFormats[index ^ 1]});
         general.run(problem.op, options_for(2));
         const std::vector<uint32_t> expected = problem.bits();
         problem.clear_outputs();
