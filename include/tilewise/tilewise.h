@@ -106,7 +106,8 @@ TILEWISE_API tilewise_status tilewise_context_set(tilewise_context* context, int
 TILEWISE_API tilewise_status tilewise_context_set_threads(tilewise_context* context, int32_t threads);
 
 /* Says how many tokens the coming steps have, or -1, the default, if that is unknown. It decides whether ops
- * on host memory move to a GPU, and whether a GPU's commands are replayed. A wrong hint costs only time. */
+ * on host memory move to a GPU, and whether a GPU's commands are replayed. With a wrong hint, results are
+ * still right, but another device may round them differently. */
 TILEWISE_API tilewise_status tilewise_context_set_batch_hint(tilewise_context* context, int64_t tokens);
 
 /* Must call task(task_data, i) once for each i in [0, count), on any threads and in any order, and return
@@ -235,8 +236,9 @@ TILEWISE_API tilewise_status tilewise_attention_check(tilewise_context* context,
 typedef struct tilewise_plan tilewise_plan;
 
 /* Reads the mask and the I32 and I64 tensors, and no other data. With `most_keys` zero, the plan is the one
- * that tilewise_attention would make, and fits only these lengths. Otherwise it fits sequences with these
- * numbers of queries and up to that many keys; it then takes no mask and is not batch-invariant. */
+ * that tilewise_attention would make on its device, and fits only these lengths. Otherwise it fits sequences
+ * with these numbers of queries and up to that many keys; it then takes no mask and is not batch-invariant.
+ */
 TILEWISE_API tilewise_status tilewise_plan_create(tilewise_context* context,
                                                   const tilewise_attention_desc* desc, int64_t most_keys,
                                                   tilewise_plan** plan);
@@ -249,7 +251,8 @@ TILEWISE_API size_t tilewise_plan_workspace_size(const tilewise_plan* plan);
 
 /* Refuses a description that the plan does not fit. A mask must be the planned one, and a change to its
  * contents is not noticed. The workspace needs no alignment or contents, but must share no byte with a
- * tensor; with it the call allocates nothing. If it is null, the plan allocates one at its first run. */
+ * tensor; with it the call allocates nothing. If it is null, the plan allocates one at its first run. A plan
+ * on a GPU needs none, but may allocate there as it runs. */
 TILEWISE_API tilewise_status tilewise_plan_run(tilewise_plan* plan, const tilewise_attention_desc* desc,
                                                void* workspace, size_t workspace_size);
 

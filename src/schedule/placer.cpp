@@ -38,6 +38,7 @@ std::string Decision::text() const {
             return because("TILEWISE_DEVICES lists no GPU before it, and none has won in `tilewise tune`");
         case Reason::hint_is_small: return because("the batch hint is under ", threshold);
         case Reason::op_is_small: return because("it has fewer than ", threshold, " tokens");
+        case Reason::sequences_are_short: return because("each sequence has under ", threshold, " queries");
         case Reason::tuned_never: return because("`tilewise tune` found no batch at which the GPU wins");
         case Reason::gains_nothing: return because("its cache is in host memory");
         case Reason::keeps_bits: return because("it is batch-invariant, and a GPU would give other bits");
@@ -90,8 +91,8 @@ Decision Placer::weigh_offload(OpRef op, int64_t batch_hint, const Placement& gp
     const bool tuned = entry != tuned_.end() && entry->description == gpu.backend->status().description;
     if (!listed && !tuned) return stay(Reason::no_gpu_wanted);
     if (failed_[static_cast<size_t>(gpu.device)]) return stay(Reason::gpu_failed);
-    if (const auto* attention = as<Attention>(op); attention != nullptr && attention->batch_invariant)
-        return stay(Reason::keeps_bits);
+    const auto* attention = as<Attention>(op);
+    if (attention != nullptr && attention->batch_invariant) return stay(Reason::keeps_bits);
     std::optional<int64_t> threshold = settings_.offload_min_batch();
     if (!threshold) threshold = tuned ? entry->min_batch : kDefaultMinBatch;
     if (!threshold) return stay(Reason::tuned_never);
@@ -102,6 +103,9 @@ Decision Placer::weigh_offload(OpRef op, int64_t batch_hint, const Placement& gp
     if (batch_hint != kUnknownBatch && batch_hint < *threshold)
         return stay(Reason::hint_is_small, *threshold);
     if (tokens_of(op) < *threshold) return stay(Reason::op_is_small, *threshold);
+    // An uploaded key serves only its own sequence.
+    if (attention != nullptr && attention->most_queries() < *threshold)
+        return stay(Reason::sequences_are_short, *threshold);
     return {&gpu, Reason::batch_is_large, *threshold};
 }
 
@@ -134,6 +138,8 @@ bool Placer::accepts(OpRef op, const Placement& placement, Decision& decision) c
         } catch (const DeviceFailure& failure) {
             if (!settings_.allows(Device::cpu)) throw;
             refusal = failure.what();
+            decision.is_provisional = true;
+            failed_[static_cast<size_t>(placement.device)] = true;
             static std::atomic<bool> said{false};
             if (!said.exchange(true))
                 settings_.log(LogLevel::warning, text(*refusal, "; going on with the CPU"));

@@ -13,6 +13,7 @@ enum class Reason {
     no_gpu_wanted,
     hint_is_small,
     op_is_small,
+    sequences_are_short,
     tuned_never,
     gains_nothing,
     keeps_bits,
@@ -25,7 +26,8 @@ struct Decision {
     Reason reason = Reason::no_gpu_wanted;
     int64_t threshold = 0;  // in tokens, if the reason is about the batch
     Techniques techniques;
-    std::string refusals;  // of the devices that were tried first
+    std::string refusals;         // of the devices that were tried first
+    bool is_provisional = false;  // a GPU failed in its self-test, and may do better next time
 
     Device device() const { return placement->device; }
 
@@ -64,7 +66,7 @@ private:
     const Settings& settings_;
     std::vector<Placement> backends_;
     std::vector<TunedGpu> tuned_;
-    std::bitset<kDeviceNames.size()> failed_;
+    mutable std::bitset<kDeviceNames.size()> failed_;  // a self-test may find that out
 };
 
 }  // namespace tilewise

@@ -46,6 +46,7 @@ void Schedule::place_ops(const Placer& placer, int64_t batch_hint) {
                 waits_for_delivery = waits_for_delivery || may_overlap(*output, tensor);
         });
         const Decision& decision = decisions_.emplace_back(placer.place(ref_to(op), batch_hint, input_gpu));
+        is_provisional_ = is_provisional_ || decision.is_provisional;
 
         const int64_t index = std::ssize(decisions_) - 1;
         if (stretches_.empty() || stretches_.back().placement != decision.placement || waits_for_delivery) {

@@ -32,6 +32,7 @@ public:
 
     Schedule(const Graph& graph, const Placer& placer, int64_t batch_hint);
 
+    bool is_provisional() const { return is_provisional_; }
     std::span<Stretch> stretches() { return stretches_; }
     std::span<const Decision> decisions(const Stretch& stretch) const {
         return std::span(decisions_).subspan(stretch.first_op, stretch.end_op - stretch.first_op);
@@ -52,6 +53,7 @@ private:
     const Graph& graph_;
     std::vector<Decision> decisions_;
     std::vector<Stretch> stretches_;
+    bool is_provisional_ = false;  // as one of the decisions is
 
     std::vector<Block> host_blocks_;  // one for each temporary
     ScratchBuffer host_memory_;

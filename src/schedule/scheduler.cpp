@@ -14,12 +14,19 @@ void require_no_temporary(OpRef op) {
     });
 }
 
-bool writes_to_gpu(OpRef op) {
+// Whether an op writes over a tensor on a GPU that it or an earlier one reads. If not, they can run again.
+template <class OpAt>
+bool overwrites_an_input(size_t ops, OpAt op_at) {
+    std::vector<const Tensor*> inputs;
     bool found = false;
-    for_each_tensor(op, [&](std::string_view, const Tensor& tensor, Access access) {
-        found =
-            found || (access == Access::write && tensor.buffer != nullptr && temporary_of(tensor) == nullptr);
-    });
+    for (size_t index = 0; index < ops; ++index) {
+        const OpRef op = op_at(index);
+        for_each_tensor(op, [&](std::string_view, const Tensor& tensor, Access access) {
+            if (tensor.buffer == nullptr || temporary_of(tensor) != nullptr) return;
+            if (access == Access::read) return inputs.push_back(&tensor);
+            for (const Tensor* input : inputs) found = found || may_overlap(*input, tensor);
+        });
+    }
     return found;
 }
 
@@ -79,10 +86,10 @@ bool Scheduler::run_on_gpu(std::span<const Decision> decisions, MakeRun make_run
         // The CPU starts from the run's first op, so it needs the caller's tensors as they were then.
         const bool lost = dynamic_cast<const DeviceLost*>(&failure) != nullptr;
         const bool has_started = gpu.backend->traffic().submissions > before.submissions;
-        for (size_t index = 0; index < decisions.size(); ++index) {
-            if (lost ? gpu_holding(op_at(index)).has_value() : has_started && writes_to_gpu(op_at(index)))
-                throw;
+        for (size_t index = 0; lost && index < decisions.size(); ++index) {
+            if (gpu_holding(op_at(index))) throw;
         }
+        if (has_started && overwrites_an_input(decisions.size(), op_at)) throw;
         if (!settings_.allows(Device::cpu)) throw;
         if (placer_.give_up_on(gpu.device)) {
             ++changes_;
@@ -112,7 +119,8 @@ void Scheduler::run(OpRef op) {
 
 Schedule& Scheduler::schedule(HeldGraph& held) const {
     const std::array<int64_t, 3> now{std::ssize(held.graph.ops()), changes_, batch_hint_};
-    if (!held.schedule || held.made_for != now) held.schedule.emplace(held.graph, placer_, batch_hint_);
+    if (!held.schedule || held.made_for != now || held.schedule->is_provisional())
+        held.schedule.emplace(held.graph, placer_, batch_hint_);
     held.made_for = now;
     return *held.schedule;
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 #include <mutex>
+#include <typeinfo>
 
 #include "backends/reference/reference_backend.h"
 #include "core/error.h"
@@ -93,7 +94,15 @@ private:
         run(reference);
         const std::vector<float> expected = values_of(result);
         fill(result, [](auto...) { return NAN; });
-        run(backend_);
+        fault_ = "gave a wrong result";
+        try {
+            run(backend_);
+        } catch (const DeviceFailure& failure) {
+            // No memory or a lost device says nothing of the kernel.
+            if (typeid(failure) != typeid(DeviceFailure)) throw;
+            fault_ = text("did not run (", failure.what(), ")");
+            return false;
+        }
         double error = 0;
         double norm = 0;
         for (size_t index = 0; const float found : values_of(result)) {
@@ -124,7 +133,7 @@ private:
 
     void warn(std::string_view kernel, Format format) const {
         settings_.log(LogLevel::warning,
-                      text(backend_.name(), ": ", kernel, " gave a wrong result for ", info(format).name,
+                      text(backend_.name(), ": ", kernel, " ", fault_, " for ", info(format).name,
                            " in its self-test on ", backend_.status().description, ", and is turned off"));
     }
 
@@ -137,6 +146,7 @@ private:
     const Settings& settings_;
     TensorStore store_;
     uint32_t seed_ = 0;
+    std::string fault_;  // of the last kernel that did not agree
     const Threads threads_ = Threads::serial(4);
 };
 

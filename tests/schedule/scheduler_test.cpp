@@ -8,6 +8,7 @@
 #include "backends/replay_policy.h"
 #include "bench/break_even.h"
 #include "core/error.h"
+#include "schedule/host_copies.h"
 #include "support/problem.h"
 
 namespace tilewise::test {
@@ -129,6 +130,12 @@ TEST_F(Placing, BatchInvariantAttentionAndAppendsStayWithTheirCache) {
     EXPECT_EQ(scheduler_->place(&append).device(), Device::cpu);
 }
 
+TEST_F(Placing, ABatchOfDecodesStaysWithItsCache) {
+    Problem problem({.queries = 1});
+    problem.op.q.shape[0] = 64;
+    EXPECT_EQ(scheduler_->place(&problem.op).text(), "on cpu, because each sequence has under 32 queries");
+}
+
 TEST_F(Placing, TheHintReachesTheBackEnd) {
     const Problem problem({.queries = 64});
     scheduler_->run(&problem.op);
@@ -171,6 +178,21 @@ TEST(BreakEven, IsWhereTheGpuStartsToWinForGood) {
     const std::vector<bench::Race> races{{1, 1, 0.5}, {2, 2, 3}, {4, 4, 3.9}, {8, 8, 4}, {16, 16, 5}};
     EXPECT_EQ(bench::break_even(races), 8);
     EXPECT_EQ(bench::break_even(std::span(races).first(3)), std::nullopt);
+}
+
+TEST(HostCopies, LeaveAloneWhatOthersWroteBetweenAnOutputsValues) {
+    for (const Shape& stride : {Shape{0, 0, 16, 4}, Shape{0, 0, 4, 16}}) {
+        HostBuffer buffer(32);
+        const std::span values(reinterpret_cast<float*>(buffer.data()), 8);
+        std::ranges::fill(values, 1);
+        const Tensor columns{buffer.data(), Format::f32, 2, {1, 1, 2, 2}, stride, &buffer};
+        const RowOp op{RowOp::Kind::add, columns, columns, columns};
+        HostCopies copies(&op);
+        compute_rows(*as<RowOp>(copies.op()), Threads(1));
+        values[2] = 7;
+        copies.write_back();
+        EXPECT_THAT(std::vector(values.begin(), values.end()), testing::ElementsAre(2, 2, 7, 1, 2, 2, 1, 1));
+    }
 }
 
 TEST(MemoryLayout, BlocksShareBytesOnlyIfTheirLivesAreApart) {

@@ -28,9 +28,24 @@ def attend(execute, tmp_path):
     return run
 
 
-@pytest.mark.parametrize("fault", ["NoMemory", "LostDevice", "LostWhileOffloading", "ForkedChild"])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "NoMemory",
+        "NoMemoryAtAnyPointOfAGraph",
+        "NoMemoryForTheSelfTest",
+        "LostDevice",
+        "LostWhileOffloading",
+        "LostWhileWaiting",
+        "ForkedChild",
+    ],
+)
 def test_a_fault_is_a_status_and_the_cpu_carries_on(engine_tests, mock_loader, fault):
     assert engine_tests(f"*VulkanFaults.{fault}", **mock_loader)[0] == 1
+
+
+def test_barriers_part_dependent_dispatches(engine_tests, mock_loader):
+    assert engine_tests("*VulkanFaults.BarriersPartDependentDispatches", **mock_loader)[0] == 1
 
 
 def test_a_software_driver_is_used_only_when_named(attend, tilewise, lavapipe):
@@ -69,3 +84,11 @@ def test_a_wrong_kernel_is_turned_off(attend, tilewise, mock_loader, shaders, sh
     assert printed.count(f"vulkan: {kernel} gave a wrong result") == printed.count("turned off") == 1
     assert used == devices
     assert tilewise("doctor", "true", **variables).returncode == 1
+
+
+def test_a_kernel_that_does_not_compile_is_turned_off(attend, mock_loader, shaders):
+    refused = len(shaders["low_tile"])
+    printed, used = attend(TILEWISE_DEVICES="vulkan", MOCK_VULKAN_REFUSE=refused, **mock_loader)
+    assert "the low tile did not run (vulkan: the driver could not compile" in printed
+    assert printed.count("turned off") == 1
+    assert used == ["vulkan"]

@@ -3,10 +3,20 @@
 #include <array>
 #include <map>
 
+#include "core/error.h"
+
 namespace tilewise::vulkan {
 namespace {
 
 constexpr const char* kDoing = "compiling a shader";
+
+// A driver that refuses one shader can still run the others.
+void check_compiled(VkResult result) {
+    if (result == VK_SUCCESS || result == VK_ERROR_DEVICE_LOST || result == VK_ERROR_OUT_OF_HOST_MEMORY ||
+        result == VK_ERROR_OUT_OF_DEVICE_MEMORY)
+        return Gpu::check(result, kDoing);
+    throw DeviceFailure(text("vulkan: the driver could not compile a shader (VkResult ", int{result}, ")"));
+}
 
 VkPipeline compile(Gpu& gpu, Shader shader, const Constants& constants) {
     const cooperative_matrix::Shape matrices = gpu.adapter.matrices.value_or(cooperative_matrix::Shape{});
@@ -41,12 +51,12 @@ VkPipeline compile(Gpu& gpu, Shader shader, const Constants& constants) {
     const VkShaderModuleCreateInfo source{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                           .codeSize = code.size_bytes(),
                                           .pCode = code.data()};
-    Gpu::check(gpu.api.CreateShaderModule(gpu.device, &source, nullptr, &info.stage.module), kDoing);
+    check_compiled(gpu.api.CreateShaderModule(gpu.device, &source, nullptr, &info.stage.module));
     VkPipeline pipeline = VK_NULL_HANDLE;
     const VkResult result =
         gpu.api.CreateComputePipelines(gpu.device, VK_NULL_HANDLE, 1, &info, nullptr, &pipeline);
     gpu.api.DestroyShaderModule(gpu.device, info.stage.module, nullptr);
-    Gpu::check(result, kDoing);
+    check_compiled(result);
     return pipeline;
 }
 

@@ -3,9 +3,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <fstream>
+#include <set>
 #include <tilewise/tilewise.hpp>
 
 #include "backends/vulkan/commands.h"
+#include "backends/vulkan/vulkan_backend.h"
+#include "bench/mirror.h"
+#include "core/error.h"
+#include "schedule/scheduler.h"
+#include "support/problem.h"
 
 namespace tilewise::test {
 namespace {
@@ -74,6 +81,115 @@ TEST_F(DISABLED_VulkanFaults, LostWhileOffloading) {
     EXPECT_EQ(
         testing::internal::GetCapturedStderr(),
         "tilewise: vulkan: the device was lost while starting work (VkResult -4); going on with the CPU\n");
+}
+
+TEST_F(DISABLED_VulkanFaults, LostWhileWaiting) {
+    context_.set(TILEWISE_SETTING_DEVICES, "vulkan,cpu");
+    context_.set(TILEWISE_SETTING_OFFLOAD_MIN_BATCH, "1");
+    EXPECT_EQ(multiply(), TILEWISE_OK);
+    setenv("MOCK_VULKAN_LOSE_IN_WAIT", "1", 1);
+    testing::internal::CaptureStderr();
+    for (int call = 0; call < 3; ++call) EXPECT_EQ(multiply(), TILEWISE_OK);
+    EXPECT_EQ(testing::internal::GetCapturedStderr(),
+              "tilewise: vulkan: the device was lost while waiting for work (VkResult -4); going on with the "
+              "CPU\n");
+}
+
+enum class Outcome { undisturbed, redone_before_work, redone_after_work, refused };
+
+// Host weights go up in pieces, so work has started by the time that the attention allocates.
+Outcome run_step_without(int allocation, bool counts_in_place) {
+    std::vector<Placement> backends = available_backends();
+    backends.resize(1);
+    const vulkan::Tuning tuning{.submission_cost = 0x1p30, .piece_bytes = 1000};
+    Backend& gpu =
+        *backends.emplace_back(Placement{Device::vulkan, std::make_unique<vulkan::VulkanBackend>(tuning)})
+             .backend;
+    Scheduler scheduler(Settings(), std::move(backends));
+    scheduler.set(Setting::devices, "vulkan,cpu");
+    scheduler.set(Setting::log, "off");
+
+    TensorStore store;
+    bench::Mirror mirror(gpu);
+    HeldGraph held;
+    const Tensor count = store.make(Format::f32, {1}, constant(0));
+    const Tensor counter = mirror.copy(count, Access::write);
+    const Tensor one = store.make(Format::f32, {1}, constant(1));
+    held.graph.add(RowOp{RowOp::Kind::add, counts_in_place ? counter : store.copy(count), one, counter});
+    const Tensor ones = store.make(Format::f32, {32, 32}, constant(1));
+    Tensor keys = held.graph.add_temporary(packed_like(ones));
+    held.graph.add(Matmul{ones, ones, keys});
+    keys = {keys.data, keys.format, 4, {1, 32, 1, 32}, {0, keys.stride[2], 0, keys.stride[3]}, keys.buffer};
+    const Tensor cache = mirror.copy(store.make(Format::f16, {1, 32, 1, 32}, constant(0)), Access::read);
+    held.graph.add(Append{.k = keys, .k_cache = cache});
+    const Tensor out = store.make(Format::f32, {1, 32, 1, 32}, constant(0));
+    held.graph.add(Attention{.q = keys, .k = cache, .v = cache, .out = out});
+
+    setenv("MOCK_VULKAN_FULL_ONCE", std::to_string(allocation).c_str(), 1);
+    try {
+        scheduler.run(held);
+    } catch (const DeviceOutOfMemory&) {
+        return Outcome::refused;
+    }
+    const bool failed = getenv("MOCK_VULKAN_FULL_ONCE") == nullptr;
+    unsetenv("MOCK_VULKAN_FULL_ONCE");
+    mirror.fetch();
+    EXPECT_EQ(count.value(0, 0, 0, 0), 1) << allocation;
+    EXPECT_NEAR(out.value(0, 31, 0, 31), 32, 1e-3) << allocation;
+    if (!failed) return Outcome::undisturbed;
+    return gpu.traffic().submissions > 0 ? Outcome::redone_after_work : Outcome::redone_before_work;
+}
+
+TEST_F(DISABLED_VulkanFaults, NoMemoryAtAnyPointOfAGraph) {
+    using enum Outcome;
+    for (const bool counts_in_place : {false, true}) {
+        std::set<Outcome> outcomes;
+        for (int allocation = 0; !outcomes.contains(undisturbed); ++allocation)
+            outcomes.insert(run_step_without(allocation, counts_in_place));
+        EXPECT_EQ(outcomes,
+                  std::set({undisturbed, redone_before_work, counts_in_place ? refused : redone_after_work}));
+    }
+}
+
+TEST_F(DISABLED_VulkanFaults, NoMemoryForTheSelfTest) {
+    Scheduler scheduler{Settings()};
+    scheduler.set(Setting::devices, "vulkan,cpu");
+    Backend& gpu = *scheduler.placer().find(Device::vulkan)->backend;
+    TensorStore store;
+    bench::Mirror mirror(gpu);
+    const Tensor threes = store.make(Format::f32, {1, 1}, constant(3));
+    const Tensor out = store.allocate(Format::f32, {1, 1});
+    HeldGraph held;
+    held.graph.add(Matmul{mirror.copy(threes, Access::read), threes, out});
+    setenv("MOCK_VULKAN_FULL_ONCE", "0", 1);
+    for (const bool on_gpu : {false, true}) {
+        fill(out, constant(0));
+        scheduler.run(held);
+        EXPECT_EQ(out.value(0, 0, 0, 0), 9);
+        EXPECT_EQ(gpu.traffic().recordings > 0, on_gpu);
+    }
+}
+
+// Neither lavapipe, which runs dispatches one by one, nor the validation layer would notice.
+TEST_F(DISABLED_VulkanFaults, BarriersPartDependentDispatches) {
+    vulkan::VulkanBackend gpu;
+    bench::Mirror mirror(gpu);
+    Problem problem({.queries = 1, .keys = 9000});
+    problem.set_mask([](int64_t, int64_t key) { return key % 2 == 0; });
+    const Attention attention = mirror.of(problem.op);
+    const RowOp twice{RowOp::Kind::add, attention.out, attention.out, attention.out};
+    std::array tasks{Task{&attention}, Task{&twice}};
+    const std::string path = text(testing::TempDir(), "tilewise-trace-", getpid());
+    setenv("MOCK_VULKAN_TRACE", path.c_str(), 1);
+    for (const int64_t hint : {1, 512}) {
+        gpu.compute({.tasks = tasks, .threads = Threads(1), .batch_hint = hint});
+        std::string trace;
+        std::ifstream(path) >> trace;
+        std::remove(path.c_str());
+        // Mark, prepare, two legs, finish, add, and then the download.
+        EXPECT_EQ(trace, "bdbdbdbdbdbdb") << hint;
+    }
+    unsetenv("MOCK_VULKAN_TRACE");
 }
 
 TEST_F(DISABLED_VulkanFaults, ForkedChild) {
