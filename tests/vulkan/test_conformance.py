@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-VALIDATION = {
-    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
-    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
-}
+LAYER = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
+# The newer layer warns of the older way to ask for synchronization checks.
+OLDER_VALIDATION = LAYER | {"VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT"}
+NEWER_VALIDATION = LAYER | {"VK_LAYER_VALIDATE_SYNC": 1}
 COMPLAINT = re.compile(r"Validation (Error|Warning)|VUID-|SYNC-HAZARD")
 
 
@@ -24,8 +24,8 @@ def newer_lavapipe(build):
 def driver(request, lavapipe, newer_lavapipe):
     """Its variables, what `doctor` says of it, and where the tests keep their tensors."""
     if request.param == "debian":
-        return lavapipe | VALIDATION | {"LP_NATIVE_VECTOR_WIDTH": 512}, "subgroups of 16;", "staged"
-    variables = newer_lavapipe | VALIDATION | {"LP_NATIVE_VECTOR_WIDTH": 256}
+        return lavapipe | OLDER_VALIDATION | {"LP_NATIVE_VECTOR_WIDTH": 512}, "subgroups of 16;", "staged"
+    variables = newer_lavapipe | NEWER_VALIDATION | {"LP_NATIVE_VECTOR_WIDTH": 256}
     return variables, "subgroups of 8, cooperative matrices;", "mirrored"
 
 
