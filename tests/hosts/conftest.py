@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -6,6 +7,22 @@ import pytest
 @pytest.fixture(scope="session")
 def programs(build):
     return build / "hosts/9222/bin"
+
+
+@pytest.fixture(scope="session")
+def quantized(execute, programs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+
+    def model(kind):
+        path = folder / f"{kind}.gguf"
+        if not path.exists():
+            assert (
+                execute(programs / "llama-quantize", os.environ["TILEWISE_TEST_MODEL"], path, kind).returncode
+                == 0
+            )
+        return ["-m", path]
+
+    return model
 
 
 @pytest.fixture

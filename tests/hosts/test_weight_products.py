@@ -1,6 +1,5 @@
 """Quantized weights in conda-forge's llama.cpp. That has no AVX2, so the plugin must first win its race."""
 
-import os
 import re
 import sys
 from pathlib import Path
@@ -14,22 +13,6 @@ from small_model import LAYERS, QUESTION, perplexity
 # This build has BLAS, which takes batches of 32 tokens and more.
 SMALL_BATCHES = ["-ub", 16, "--no-warmup"]
 BENCH = ["-p", 16, "-n", 2, "-r", 1, "--no-warmup"]
-
-
-@pytest.fixture(scope="module")
-def quantized(execute, programs, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("models")
-
-    def model(kind):
-        path = folder / f"{kind}.gguf"
-        if not path.exists():
-            assert (
-                execute(programs / "llama-quantize", os.environ["TILEWISE_TEST_MODEL"], path, kind).returncode
-                == 0
-            )
-        return ["-m", path]
-
-    return model
 
 
 @pytest.mark.parametrize(("kind", "flags"), [("Q4_K_M", []), ("Q4_0", ["--no-mmap"])])
