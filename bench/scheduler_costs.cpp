@@ -23,6 +23,38 @@ struct Costs {
     int64_t bytes = 0;
 };
 
+// Takes every op and does nothing, so that a run's time is the scheduler's own.
+class Idle final : public Backend {
+public:
+    std::string_view name() const override { return "idle"; }
+    Report run(const Attention& /*op*/, const RunOptions& /*options*/) override { return {}; }
+    std::unique_ptr<BackendPlan> plan_ahead(const Attention& /*op*/, const RunOptions& /*options*/) override {
+        return nullptr;
+    }
+    void multiply(const Matmul& /*op*/, const Threads& /*threads*/) override {}
+    void compute(const Run& /*run*/) override {}
+};
+
+// With the checks of its indices, and the counting.
+void report_scheduling(HeldGraph& held) {
+    std::vector<Placement> backends;
+    for (const Device device : {Device::cpu, Device::vulkan})
+        backends.push_back({device, std::make_unique<Idle>()});
+    Scheduler scheduler(Settings(), std::move(backends));
+    held.schedule.reset();
+    std::puts("\nRunning that graph on devices that do nothing: the time for each op");
+    for (const bool repeated : {false, true}) {
+        std::vector<double> times(101);
+        for (int64_t hint = 0; double& time : times) {
+            scheduler.set_batch_hint(repeated ? 1 : hint++ % 2);
+            time = seconds_of([&] { scheduler.run(held); });
+        }
+        std::printf("  %-10s %9.3f us\n", repeated ? "repeated" : "anew",
+                    1e6 * median(times) / static_cast<double>(held.graph.ops().size()));
+    }
+    held.schedule.reset();
+}
+
 class Bench {
 public:
     Bench() { scheduler_.set(Setting::devices, "vulkan,cpu"); }
@@ -91,18 +123,7 @@ private:
         for (int side = 0; const Costs& costs : compare(graphs, {512, 1}, 200, start_step))
             std::printf("  %-10s %9.0f us\n", side++ == 0 ? "direct" : "replayed",
                         1e6 * median(costs.host_seconds));
-
-        std::puts("\nScheduling that graph, for each op");
-        for (const bool repeated : {false, true}) {
-            constexpr int kTimes = 100;
-            const double seconds = seconds_of([&] {
-                for (int time = 0; time < kTimes; ++time) {
-                    scheduler_.set_batch_hint(repeated ? 1 : time % 2);
-                    scheduler_.schedule(graphs[1]);
-                }
-            });
-            std::printf("  %-10s %9.4f us\n", repeated ? "repeated" : "anew", 1e6 * seconds / kTimes / ops);
-        }
+        report_scheduling(graphs[1]);
     }
 
     Scheduler scheduler_{Settings()};
