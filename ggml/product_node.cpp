@@ -5,10 +5,10 @@
 namespace tilewise::ggml {
 namespace {
 
-enum Source { kWeights, kX, kExperts };
+enum ProductSource { kWeights, kX, kExperts };
 
 // The one parameter is a least precision of the sums, which float32 meets.
-constexpr int kKnownParameters = 1;
+constexpr int kProductParameters = 1;
 
 // Those that have been timed against ggml's.
 constexpr std::array kTakenTypes{TILEWISE_Q8_0, TILEWISE_Q4_0, TILEWISE_Q5_0, TILEWISE_MXFP4,
@@ -47,7 +47,7 @@ ProductNode::ProductNode(const Node& node, bool has_experts) {
     suits_plugin_ = shapes_fit && weights.lengths[3] == 1 && x_.type == TILEWISE_F32 &&
                     out_.type == TILEWISE_F32 &&
                     std::find(kTakenTypes.begin(), kTakenTypes.end(), weights_.type) != kTakenTypes.end() &&
-                    !uses_newer_feature(node, has_experts ? kExperts + 1 : kExperts, kKnownParameters);
+                    !uses_newer_feature(node, has_experts ? kExperts + 1 : kExperts, kProductParameters);
 }
 
 }  // namespace tilewise::ggml

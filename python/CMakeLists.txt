@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE native/arrays.cpp native/module.cpp native/torch.cpp)
 target_link_libraries(_native PRIVATE tilewise_engine)
 target_compile_options(nanobind-static PRIVATE -Wno-shadow)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD OFF)
 tilewise_export_only(_native native/exports.map)
 
 if(SKBUILD)

@@ -51,6 +51,9 @@ add_library(tilewise_objects OBJECT
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     target_sources(tilewise_objects PRIVATE backends/cpu/isa/avx2.cpp backends/cpu/isa/avx512.cpp)
 endif()
+# Each compiles the same headers for another target.
+set_source_files_properties(backends/cpu/isa/portable.cpp backends/cpu/isa/avx2.cpp backends/cpu/isa/avx512.cpp
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(tilewise_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(tilewise_objects PRIVATE TILEWISE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tilewise_objects PRIVATE OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json)

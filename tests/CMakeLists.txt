@@ -43,6 +43,11 @@ target_include_directories(tilewise_tests PRIVATE .)
 target_link_libraries(tilewise_tests PRIVATE tilewise_bench GTest::gtest GTest::gmock rapidcheck OpenMP::OpenMP_CXX)
 # Quicker to build. GCC also warns that the wide kernels' vectors have no standard way to be passed.
 target_compile_options(tilewise_tests PRIVATE -O1 -Wno-psabi)
+# In loops that are not unrolled, GCC cannot see that the first pass sets each sum.
+set_source_files_properties(support/wide_kernels.cpp PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+# Seen from the same file, its operator new would be inlined, and would not seem to match `delete`.
+set_source_files_properties(support/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(TARGET tilewise_child_process)
     target_sources(tilewise_tests PRIVATE ggml/child_process_test.cpp)
     target_link_libraries(tilewise_tests PRIVATE tilewise_child_process)

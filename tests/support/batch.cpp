@@ -7,7 +7,7 @@ namespace tilewise::test {
 namespace {
 
 // Not NaN, which a kernel could write after reading an unused slot.
-constexpr float kUntouched = -7;
+constexpr float kUnwritten = -7;
 
 using Optional = std::optional<Tensor> Attention::*;
 
@@ -83,8 +83,8 @@ Batch::Batch(std::vector<Problem> dense, const Layout& query_layout, const Layou
 }
 
 void Batch::clear_outputs() const {
-    fill(op.out, constant(kUntouched));
-    fill(*op.lse, constant(kUntouched));
+    fill(op.out, constant(kUnwritten));
+    fill(*op.lse, constant(kUnwritten));
 }
 
 const Problem& Batch::result(int64_t sequence) const {
@@ -115,9 +115,9 @@ bool Batch::unused_slots_are_untouched() const {
     for (int64_t flat = 0; flat < queries_.rows * queries_.columns; ++flat) {
         const Slot slot{flat / queries_.columns, flat % queries_.columns};
         for (int64_t head = 0; head < op.heads() && !used.contains(flat); ++head) {
-            if (op.lse->value(0, slot.row, head, slot.column) != kUntouched) return false;
+            if (op.lse->value(0, slot.row, head, slot.column) != kUnwritten) return false;
             for (int64_t i = 0; i < op.value_size(); ++i) {
-                if (op.out.value(slot.row, slot.column, head, i) != kUntouched) return false;
+                if (op.out.value(slot.row, slot.column, head, i) != kUnwritten) return false;
             }
         }
     }

@@ -47,6 +47,10 @@ add_library(tilewise_vulkan STATIC
     views.cpp
     vulkan_backend.cpp
     waves.cpp)
+# The shaders differ with glslc, and would keep a compiler cache from reusing the rest.
+set_source_files_properties(${generated}/embedded_shaders.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Its kDoing clashes with that of commands.cpp.
+set_source_files_properties(pipelines.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(tilewise_vulkan PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(tilewise_vulkan SYSTEM PUBLIC ${TILEWISE_VULKAN_HEADERS})
 target_compile_definitions(tilewise_vulkan INTERFACE TILEWISE_HAS_VULKAN)
