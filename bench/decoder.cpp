@@ -73,7 +73,9 @@ void Decoder::start_step(int64_t cached) {
     });
 }
 
-Tensor Decoder::temporary(std::vector<int64_t> shape) { return homes_.temporary(reshaped({}, shape)); }
+Tensor Decoder::temporary(const std::vector<int64_t>& shape) const {
+    return homes_.temporary(reshaped({}, shape));
+}
 
 Tensor Decoder::weights(const std::vector<int64_t>& shape) {
     return homes_.weights(random_weights(store_, sizes_.weights, shape, ++seed_));

@@ -34,7 +34,7 @@ public:
     Tensor result;
 
 private:
-    Tensor temporary(std::vector<int64_t> shape);
+    Tensor temporary(const std::vector<int64_t>& shape) const;
     Tensor weights(const std::vector<int64_t>& shape);
     Tensor project(const Tensor& x, int64_t outputs, bool by_experts = false);
     Tensor apply(RowOp::Kind kind, const Tensor& first, const Tensor& second);

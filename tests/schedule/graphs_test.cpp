@@ -174,7 +174,7 @@ TEST_P(Graphs, RandomOnesMatchUnderRandomPlacement) {
         std::vector<Pair> values;
         std::vector<Pair> results;
         TensorStore store;
-        const int64_t tokens = pick_from<int64_t>({1, 3, 12});
+        const auto tokens = pick_from<int64_t>({1, 3, 12});
         const auto owned = [&](int64_t rows, float deviation) {
             const Tensor tensor = store.make(Format::f32, {rows, 32}, noise(pick(1, 999), deviation));
             const Pair pair = results.emplace_back(Pair{tensor, store.copy(tensor)});

@@ -175,9 +175,9 @@ TEST(BreakEven, IsWhereTheGpuStartsToWinForGood) {
 
 TEST(MemoryLayout, BlocksShareBytesOnlyIfTheirLivesAreApart) {
     std::mt19937 random(1);
-    std::vector<Block> blocks;
-    for (int64_t op = 0; op < 300; ++op)
-        blocks.push_back({int64_t(random() % 1000), op, op + 1 + int64_t(random() % 6)});
+    std::vector<Block> blocks(300);
+    for (int64_t op = 0; op < std::ssize(blocks); ++op)
+        blocks[op] = {int64_t(random() % 1000), op, op + 1 + int64_t(random() % 6)};
     EXPECT_LT(lay_out(blocks), 10'000);
     for (const Block& a : blocks) {
         for (const Block& b : blocks) {

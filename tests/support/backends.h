@@ -40,8 +40,8 @@ protected:
     // Checks the op first, as the C API does.
     Report run(const Attention& op, int threads = 2, Techniques techniques = {});
 
-    bool is_on_gpu() const { return GetParam().memory != BackendUnderTest::Memory::host; }
-    bool is_mirrored() const { return GetParam().memory == BackendUnderTest::Memory::mirrored; }
+    static bool is_on_gpu() { return GetParam().memory != BackendUnderTest::Memory::host; }
+    static bool is_mirrored() { return GetParam().memory == BackendUnderTest::Memory::mirrored; }
 
     std::unique_ptr<Backend> backend_ = GetParam().make();
 };

@@ -77,6 +77,7 @@ Batch::Batch(std::vector<Problem> dense, const Layout& query_layout, const Layou
     }
     if (op.first_positions) {
         std::vector<int64_t> firsts;
+        firsts.reserve(sequences.size());
         for (const Problem& sequence : sequences) firsts.push_back(sequence.op.first_positions->index(0, 0));
         op.first_positions = make_indices(store, firsts, query_layout.indices);
     }

@@ -48,7 +48,8 @@ Tensor scatter(const Tensor& dense, TensorStore& store) {
     int64_t start = pick(0, 3);
     for (const int axis : order) {
         const bool reversed = one_in(6);
-        moved.stride[axis] = steps[axis] == 1 ? 0 : (reversed ? -bytes : bytes);
+        const int64_t stride = reversed ? -bytes : bytes;
+        moved.stride[axis] = steps[axis] == 1 ? 0 : stride;
         start += reversed ? (steps[axis] - 1) * bytes : 0;
         bytes = bytes * steps[axis] + (one_in(2) ? pick(1, 9) : 0);
     }

@@ -7,6 +7,7 @@ namespace tilewise::test {
 namespace {
 
 class MemoryAccess : public BackendTest {
+protected:
     void SetUp() override {
         if (is_mirrored()) GTEST_SKIP() << "the test itself would copy what is forbidden";
     }
