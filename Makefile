@@ -1,11 +1,13 @@
 # The front door. Each target installs what it lacks, and CMake does the building.
 BUILD ?= build
 JOBS ?= $(shell nproc 2>/dev/null || echo 2)
+# ON compiles each target as one file, which is quicker from nothing and slower after an edit.
+UNITY ?= OFF
 
 BUILD_PACKAGES := g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libvulkan-dev glslc
 TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev python3-dev
 VULKAN_PACKAGES := mesa-vulkan-drivers vulkan-validationlayers spirv-cross
-LINT_PACKAGES := git clang-format clang-tidy libomp-dev shellcheck
+LINT_PACKAGES := git clang-format shellcheck
 
 VENV := $(BUILD)/venv
 WITH_PACKAGE := PYTHONPATH="$(abspath $(BUILD))/python"
@@ -22,19 +24,26 @@ SANITIZED_CASES ?= seed=20260101 max_success=100
 # Names a generator only for a new folder, which plain CMake may have set up with another.
 configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,$$(command -v ninja >/dev/null && echo -G Ninja))
 
+WITH_TESTS := -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(VENV))/bin/python"
+
 conda_install = command -v micromamba >/dev/null || { echo "These tests need micromamba; install that first." >&2; exit 1; }; \
 	micromamba create --yes --quiet --channel conda-forge --prefix
 
-.PHONY: all run test test-build test-sanitized newer-mesa test-vulkan test-hosts test-pytorch test-wheel bench-pytorch bench-scheduler bench-models lint demo clean
+.PHONY: all run packages test test-build test-sanitized newer-mesa test-vulkan hosts test-hosts test-pytorch test-wheel \
+	bench-pytorch bench-scheduler bench-models tidy lint demo clean
 .NOTPARALLEL:
 
 all:
 	@scripts/install-packages $(BUILD_PACKAGES)
-	@$(call configure,$(BUILD)) --log-level=WARNING
+	@$(call configure,$(BUILD)) --log-level=WARNING -DCMAKE_UNITY_BUILD=$(UNITY)
 	@cmake --build $(BUILD) -j $(JOBS) --target tilewise tilewise_cli
 
 run: all
 	@$(BUILD)/bin/tilewise bench
+
+# After this, targets can run side by side without meeting at apt's lock.
+packages: $(VENV)/ready
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(VULKAN_PACKAGES) $(LINT_PACKAGES)
 
 test: test-build
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
@@ -42,14 +51,14 @@ test: test-build
 
 test-build: $(VENV)/ready
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
-	@$(call configure,$(BUILD)) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON \
-		-DTILEWISE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(VENV))/bin/python" \
+	@$(call configure,$(BUILD)) --log-level=WARNING $(WITH_TESTS) -DCMAKE_UNITY_BUILD=$(UNITY) \
 		$$(test -x "$(NEWER_MESA)/bin/glslc" && echo -DTILEWISE_GLSLC="$(NEWER_MESA)/bin/glslc")
 	@cmake --build $(BUILD) -j $(JOBS)
 
 test-sanitized:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
-	@$(call configure,$(BUILD)/sanitized) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_SANITIZE=ON
+	@$(call configure,$(BUILD)/sanitized) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_SANITIZE=ON \
+		-DCMAKE_UNITY_BUILD=$(UNITY)
 	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention example_paged_decode \
 		example_replayed_decode
 	RC_PARAMS='$(SANITIZED_CASES)' ctest --test-dir $(BUILD)/sanitized -j $(JOBS) --output-on-failure --no-tests=error
@@ -61,8 +70,10 @@ newer-mesa:
 test-vulkan: newer-mesa test-build
 	$(PYTEST) tests/vulkan
 
-test-hosts: newer-mesa test-build $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bin/llama-server \
-		$(CONDA_HOSTS)/bindings
+hosts: $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bin/llama-server \
+	$(CONDA_HOSTS)/ollama/bin/ollama $(CONDA_HOSTS)/bindings
+
+test-hosts: newer-mesa test-build hosts
 	TILEWISE_TEST_MODEL="$(abspath $(DEMO_MODEL))" $(PYTEST) tests/hosts
 
 test-pytorch: test-build $(VENV)/pytorch
@@ -82,7 +93,13 @@ bench-models: all $(VENV)/ready
 	@$(VENV)/bin/python bench/whole_models/compare_models.py --tilewise $(BUILD)/bin/tilewise \
 		--program $(BUILD)/demo/llama.cpp-build/bin/llama-batched-bench --out $(BUILD)/bench-models $(ARGS)
 
-lint: test-build $(VENV)/pytorch
+# Its folder is never built. It gives each file's own flags, which a unity build does not list.
+tidy: $(VENV)/ready
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES)
+	@$(call configure,$(BUILD)/tidy) --log-level=WARNING $(WITH_TESTS)
+	scripts/tidy $(BUILD) $(FILES)
+
+lint: tidy $(VENV)/pytorch
 	@scripts/install-packages $(LINT_PACKAGES)
 	scripts/lint $(BUILD)
 
@@ -107,6 +124,9 @@ $(DEMO_MODEL): | $(VENV)/ready
 
 $(CONDA_HOSTS)/%/bin/llama-server:
 	@$(conda_install) "$(abspath $(CONDA_HOSTS))/$*" 'llama.cpp=$*=cpu*'
+
+$(CONDA_HOSTS)/ollama/bin/ollama:
+	@$(conda_install) "$(abspath $(CONDA_HOSTS))/ollama" 'ollama=0.24*=cpu*'
 
 # The release of llama-cpp-python that fits llama.cpp 9222, whose libraries it is pointed at.
 $(CONDA_HOSTS)/bindings: | $(VENV)/ready
