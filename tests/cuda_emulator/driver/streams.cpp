@@ -107,12 +107,12 @@ void synchronize(CUstream handle) {
     std::vector<Order> awaited{stream_of(handle).order};
     std::vector<Waiting> due;
     std::vector<Waiting> left;
-    for (auto each = waiting.rbegin(); each != waiting.rend(); ++each) {
-        const Order order = each->order;
+    for (; !waiting.empty(); waiting.pop_back()) {
+        const Order order = waiting.back().order;
         const bool needed = std::any_of(awaited.begin(), awaited.end(),
                                         [&](const Order& later) { return later.follows(order); });
         if (needed && std::count(awaited.begin(), awaited.end(), order) == 0) awaited.push_back(order);
-        (needed ? due : left).push_back(std::move(*each));
+        (needed ? due : left).push_back(std::move(waiting.back()));
     }
     std::reverse(due.begin(), due.end());
     std::reverse(left.begin(), left.end());

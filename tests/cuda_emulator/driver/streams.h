@@ -10,14 +10,14 @@ namespace tilewise::cuda::emulator {
 using Work = std::function<void()>;
 
 // Queues it, or records it if the stream is capturing.
-void submit(CUstream stream, Work work);
+void submit(CUstream handle, Work work);
 
 // Both refuse, and invalidate the capture, where one forbids the wait.
-void synchronize(CUstream stream);
+void synchronize(CUstream handle);
 void synchronize_all();
 
 // For what cannot be recorded on this stream.
-void refuse_if_capturing(CUstream stream);
+void refuse_if_capturing(CUstream handle);
 
 // For what CUDA calls potentially unsafe: whether a capture forbids it depends on the thread's mode.
 void refuse_during_captures();

@@ -36,7 +36,7 @@ void sync_warp(Site site);
 void sync_block(Site site);
 bool sync_block_any(bool vote, Site site);
 uint32_t ballot(bool vote, Site site);
-uint64_t shuffle(uint64_t value, int lane, Site site);
+uint64_t shuffle(uint64_t value, int from, Site site);
 
 struct Piece {
     uint64_t words[2];
