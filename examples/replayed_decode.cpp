@@ -1,5 +1,6 @@
 // Decoder layers whose weights and cache live on a GPU. The graph is built once, and with a hint of 1 its
-// commands are recorded once and replayed while the cache grows. Usage: example_replayed_decode [vulkan]
+// commands are recorded once and replayed while the cache grows. Usage: example_replayed_decode [vulkan |
+// cuda]
 #include <cmath>
 #include <deque>
 #include <iostream>
@@ -133,11 +134,13 @@ private:
 
 int main(int argc, char** argv) {
     try {
-        const bool on_gpu = argc > 1 && std::string_view(argv[1]) == "vulkan";
+        const std::string name = argc > 1 ? argv[1] : "cpu";
+        tilewise_device device = name == "vulkan" ? TILEWISE_DEVICE_VULKAN : TILEWISE_DEVICE_CPU;
+        if (name == "cuda") device = TILEWISE_DEVICE_CUDA;
         tilewise::Context context;
-        context.set(TILEWISE_SETTING_DEVICES, on_gpu ? "vulkan,cpu" : "cpu");
-        Model replayed(context, on_gpu ? TILEWISE_DEVICE_VULKAN : TILEWISE_DEVICE_CPU);
-        Model direct(context, on_gpu ? TILEWISE_DEVICE_VULKAN : TILEWISE_DEVICE_CPU);
+        context.set(TILEWISE_SETTING_DEVICES, (device == TILEWISE_DEVICE_CPU ? name : name + ",cpu").c_str());
+        Model replayed(context, device);
+        Model direct(context, device);
         for (int32_t step = 0; step < kSteps; ++step) {
             context.set_batch_hint(1);
             const std::vector<float>& state = replayed.decode();

@@ -14,6 +14,7 @@ add_library(tilewise_objects OBJECT
     backends/cpu/key_walker.cpp
     backends/cpu/product_driver.cpp
     backends/reference/reference_backend.cpp
+    backends/refusals.cpp
     core/append.cpp
     core/append_checks.cpp
     core/attention.cpp
@@ -31,6 +32,7 @@ add_library(tilewise_objects OBJECT
     core/weight_blocks.cpp
     plan/bands.cpp
     plan/deal.cpp
+    plan/grid.cpp
     plan/mask_map.cpp
     plan/planner.cpp
     samples/owned_tensor.cpp
@@ -67,6 +69,11 @@ if(TILEWISE_VULKAN)
     else()
         message(NOTICE "Building without Vulkan, which needs its headers and glslc")
     endif()
+endif()
+
+if(TILEWISE_CUDA)
+    add_subdirectory(backends/cuda)
+    target_link_libraries(tilewise_objects PUBLIC tilewise_cuda)
 endif()
 
 add_library(tilewise_engine STATIC)

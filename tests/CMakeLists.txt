@@ -60,6 +60,11 @@ if(TARGET tilewise_vulkan)
     set_target_properties(mock_vulkan_loader PROPERTIES OUTPUT_NAME vulkan SOVERSION 1
                           LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/mocks/vulkan)
 endif()
+if(TILEWISE_CUDA)
+    add_subdirectory(cuda_emulator)
+    add_subdirectory(cuda_layouts)
+    add_subdirectory(backends/cuda)
+endif()
 gtest_discover_tests(tilewise_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
 
 # Hosts for the tests of `tilewise run`, each in a folder of its own under mocks/.

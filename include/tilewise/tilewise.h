@@ -122,12 +122,12 @@ TILEWISE_API tilewise_status tilewise_context_set_parallel_for(tilewise_context*
 
 /* ---- Buffers ---- */
 
-enum tilewise_device { TILEWISE_DEVICE_CPU = 1, TILEWISE_DEVICE_VULKAN = 2 };
+enum tilewise_device { TILEWISE_DEVICE_CPU = 1, TILEWISE_DEVICE_VULKAN = 2, TILEWISE_DEVICE_CUDA = 3 };
 
 /* `device` is a tilewise_device. The contents start undefined. A buffer may outlive its context, and be used
  * with others. An op runs on the GPU that holds its weights or its cache. In a GPU's buffer, a tensor's data
- * and strides should be multiples of the size of a value (2 for blocks), and I32 and I64 tensors are refused.
- */
+ * and strides should be multiples of the size of a value (2 for blocks), and only CUDA's may hold I32 and I64
+ * tensors. */
 TILEWISE_API tilewise_status tilewise_buffer_create(tilewise_context* context, int32_t device, size_t size,
                                                     tilewise_buffer** buffer);
 
@@ -152,6 +152,24 @@ TILEWISE_API tilewise_status tilewise_event_wait(tilewise_event* event);
 
 /* Null is allowed. */
 TILEWISE_API void tilewise_event_destroy(tilewise_event* event);
+
+/* ---- CUDA ---- */
+
+/* A call whose tensors are all in CUDA buffers, the I32 and I64 ones too, launches its kernels and returns.
+ * It can be captured in a CUDA graph, and replayed after the indices have changed. Any other call waits. */
+
+/* A buffer over the caller's own memory on the GPU, which destroying the buffer leaves alone. */
+TILEWISE_API tilewise_status tilewise_cuda_wrap(tilewise_context* context, void* data, size_t size,
+                                                tilewise_buffer** buffer);
+
+/* The CUstream or cudaStream_t for the context's calls. Null, the default, is the default stream, which
+ * tilewise_buffer_write and tilewise_buffer_read always use. */
+TILEWISE_API tilewise_status tilewise_cuda_set_stream(tilewise_context* context, void* stream);
+
+/* Waits for that stream. Indices on the GPU are checked there, and a wrong one never causes an access out of
+ * bounds. It is reported once, as TILEWISE_INVALID_ARGUMENT: here, or by the first call on CUDA buffers after
+ * the GPU has found it. */
+TILEWISE_API tilewise_status tilewise_cuda_wait(tilewise_context* context);
 
 /* ---- Ragged and paged batches ---- */
 

@@ -1,4 +1,4 @@
-// The C API's buffers, copies and events.
+// The C API's buffers, copies, events and streams.
 #include "api/guard.h"
 
 struct tilewise_event {
@@ -11,7 +11,20 @@ namespace {
 Device device_of(int32_t device) {
     if (device == TILEWISE_DEVICE_CPU) return Device::cpu;
     if (device == TILEWISE_DEVICE_VULKAN) return Device::vulkan;
+    if (device == TILEWISE_DEVICE_CUDA) return Device::cuda;
     reject("device: ", device, " is not a tilewise_device");
+}
+
+// make(scheduler, bytes) gives the memory.
+template <class Make>
+tilewise_status create(tilewise_context* context, size_t size, tilewise_buffer** buffer, Make make) {
+    return guarded([&] {
+        required("buffer", buffer) = nullptr;
+        if (size == 0 || size > size_t{kLargestBuffer}) reject("size: must be 1 to 2^48, not ", size);
+        with_scheduler(context, [&](Scheduler& scheduler) {
+            *buffer = new tilewise_buffer{make(scheduler, static_cast<int64_t>(size))};
+        });
+    });
 }
 
 // start(buffer) starts the copy.
@@ -36,20 +49,17 @@ tilewise_status copy(const tilewise_buffer* buffer, size_t offset, std::string_v
 }  // namespace
 }  // namespace tilewise
 
+using tilewise::Device;
 using tilewise::DeviceBuffer;
 using tilewise::guarded;
 using tilewise::required;
+using tilewise::scheduled;
+using tilewise::Scheduler;
 
 tilewise_status tilewise_buffer_create(tilewise_context* context, int32_t device, size_t size,
                                        tilewise_buffer** buffer) {
-    return guarded([&] {
-        required("buffer", buffer) = nullptr;
-        if (size == 0 || size > size_t{tilewise::kLargestBuffer})
-            tilewise::reject("size: must be 1 to 2^48, not ", size);
-        tilewise::with_scheduler(context, [&](tilewise::Scheduler& scheduler) {
-            *buffer = new tilewise_buffer{
-                scheduler.allocate(tilewise::device_of(device), static_cast<int64_t>(size))};
-        });
+    return tilewise::create(context, size, buffer, [&](Scheduler& scheduler, int64_t bytes) {
+        return scheduler.allocate(tilewise::device_of(device), bytes);
     });
 }
 
@@ -81,3 +91,19 @@ tilewise_status tilewise_event_wait(tilewise_event* event) {
 }
 
 void tilewise_event_destroy(tilewise_event* event) { delete event; }
+
+tilewise_status tilewise_cuda_wrap(tilewise_context* context, void* data, size_t size,
+                                   tilewise_buffer** buffer) {
+    return tilewise::create(context, size, buffer, [&](Scheduler& scheduler, int64_t bytes) {
+        return scheduler.usable(Device::cuda).wrap(static_cast<std::byte*>(data), bytes);
+    });
+}
+
+tilewise_status tilewise_cuda_set_stream(tilewise_context* context, void* stream) {
+    return scheduled(context,
+                     [&](Scheduler& scheduler) { scheduler.usable(Device::cuda).set_stream(stream); });
+}
+
+tilewise_status tilewise_cuda_wait(tilewise_context* context) {
+    return scheduled(context, [](Scheduler& scheduler) { scheduler.usable(Device::cuda).wait(); });
+}

@@ -70,7 +70,8 @@ void place_in(const DeviceBuffer& buffer, std::string_view name, Tensor& tensor)
     if (!tensor.empty() && (offset > room || static_cast<uintptr_t>(spanned_bytes(tensor)) > room - offset))
         reject(name, ": it does not lie within its buffer of ", room, " bytes");
     if (buffer.device() == Device::cpu && !buffer.is_temporary()) return;
-    if (is_index(tensor.format)) reject(name, ": I32 and I64 tensors must be in host memory");
+    if (is_index(tensor.format) && buffer.device() != Device::cuda)
+        reject(name, ": I32 and I64 tensors must be in host memory, or in a CUDA buffer");
     tensor.buffer = &buffer;
 }
 

@@ -23,11 +23,12 @@ struct Report {
     int64_t low_tiles = 0;
     int64_t tall_tiles = 0;
     int64_t split_tiles = 0;
+    int64_t spans = 0;
     int64_t rows_redone = 0;   // in float64, because they came out non-finite
     int64_t matrix_tiles = 0;  // the tall tiles that used a GPU's matrix instructions
 
     static Report of_tiles(const Plan& plan) {
-        Report report;
+        Report report{.spans = std::ssize(plan.spans)};
         for (const Tile& tile : plan.tiles) {
             ++(tile.kind == TileKind::low ? report.low_tiles : report.tall_tiles);
             report.split_tiles += tile.spans > 1 ? 1 : 0;
@@ -115,6 +116,12 @@ public:
     virtual std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) {
         return std::make_unique<HostBuffer>(bytes);
     }
+
+    // Only CUDA has these: a buffer over the caller's memory, the caller's stream, and a
+    // wait for that stream, which throws InvalidArgument if the work met a wrong index.
+    virtual std::unique_ptr<DeviceBuffer> wrap(std::byte* /*data*/, int64_t /*bytes*/) { return nullptr; }
+    virtual void set_stream(void* /*stream*/) {}
+    virtual void wait() {}
 
     // These may throw std::bad_alloc or a DeviceFailure, but only before they have written to host memory.
     virtual Report run(const Attention& op, const RunOptions& options) = 0;

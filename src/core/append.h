@@ -13,6 +13,11 @@ struct Append {
     std::optional<Tensor> slot_mapping, k_descales, v_descales, rotary_cos, rotary_sin, rotary_positions;
     bool rotary_interleaved = false;
 
+    bool has_device_indices() const {
+        return new_sequences.are_on_device() || cache_sequences.are_on_device() ||
+               is_on_device(slot_mapping) || is_on_device(rotary_positions);
+    }
+
     int64_t batches() const { return new_sequences.count(k); }
     int64_t tokens(int64_t batch) const { return new_sequences.length(k, batch); }
     int64_t cached(int64_t batch) const {

@@ -26,9 +26,12 @@ void check_operands(const Append& op) {
                   {"(k's first three axes, v_cache's head size)", 4, {rows, tokens, heads, value_size}});
 }
 
+// Indices on a device are checked there.
+int64_t readable_batches(const Append& op) { return op.has_device_indices() ? 0 : op.batches(); }
+
 template <class Visit>
 void for_each_token(const Append& op, Visit visit) {
-    for (int64_t batch = 0; batch < op.batches(); ++batch) {
+    for (int64_t batch = 0; batch < readable_batches(op); ++batch) {
         for (int64_t token = 0; token < op.tokens(batch); ++token) visit(batch, token);
     }
 }
@@ -56,7 +59,7 @@ void check_slot_mapping(const Append& op) {
 void check_room(const Append& op) {
     const Sequences& sequences = op.cache_sequences;
     check_cache_sequences("cache_sequences", sequences, "k_cache", op.k_cache, op.batches());
-    for (int64_t batch = 0; batch < op.batches(); ++batch) {
+    for (int64_t batch = 0; batch < readable_batches(op); ++batch) {
         const int64_t end = op.cached(batch) + op.tokens(batch);
         const int64_t capacity = sequences.capacity(op.k_cache, batch);
         if (sequences.padding(batch) + end > capacity) {
@@ -101,6 +104,8 @@ void check_rotary(const Append& op) {
 
 void check(const Append& op) {
     check_operands(op);
+    require_together({{"new_sequences", &op.new_sequences}, {"cache_sequences", &op.cache_sequences}},
+                     {{"slot_mapping", op.slot_mapping}, {"rotary_positions", op.rotary_positions}});
     check_token_sequences("new_sequences", op.new_sequences, "k", op.k);
     (op.slot_mapping ? check_slot_mapping : check_room)(op);
     check_rotary(op);

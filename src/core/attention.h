@@ -38,6 +38,12 @@ struct Attention {
     int64_t value_size() const { return v.shape[3]; }
     double score_scale() const;
 
+    // Then the host knows no length or position.
+    bool has_device_indices() const {
+        return query_sequences.are_on_device() || key_sequences.are_on_device() ||
+               is_on_device(first_positions);
+    }
+
     int64_t queries(int64_t batch) const { return query_sequences.length(q, batch); }
     int64_t keys(int64_t batch) const {
         return assumed_keys > 0 ? assumed_keys : key_sequences.length(k, batch);

@@ -24,15 +24,18 @@ void check_operands(const Attention& op) {
 }
 
 void check_sequences(const Attention& op) {
+    require_together({{"query_sequences", &op.query_sequences}, {"key_sequences", &op.key_sequences}},
+                     {{"first_positions", op.first_positions}});
+    const int64_t readable = op.has_device_indices() ? 0 : op.batches();
     check_token_sequences("query_sequences", op.query_sequences, "q", op.q);
     check_cache_sequences("key_sequences", op.key_sequences, "k", op.k, op.batches());
-    for (int64_t batch = 0; batch < op.batches() && op.key_sequences.page_table; ++batch) {
+    for (int64_t batch = 0; batch < readable && op.key_sequences.page_table; ++batch) {
         check_pages("key_sequences", op.key_sequences, op.k, batch, 0, op.keys(batch));
     }
     if (!op.first_positions) return;
     require_indices("first_positions", *op.first_positions);
     require_broadcast("first_positions", *op.first_positions, {"(batch)", 1, {1, 1, 1, op.batches()}});
-    for (int64_t batch = 0; batch < op.batches(); ++batch) {
+    for (int64_t batch = 0; batch < readable; ++batch) {
         const int64_t first = op.first_positions->index(0, batch);
         if (first < op.keys(batch) - kMaxLength || first > kMaxLength - op.queries(batch)) {
             reject("first_positions: ", first, " is more than ", kMaxLength, " from a key");
@@ -49,14 +52,16 @@ void check_mask(const Attention& op) {
         reject("mask: its type must be f32, f16, bf16 or bool, not ", info(op.mask->format).name);
     }
     // Where the lengths vary, the mask may be larger than the longest.
-    const auto reach = [&](const Sequences& sequences, int64_t longest, int axis) {
-        return sequences.vary() ? std::max(longest, op.mask->shape[axis]) : longest;
+    const auto reach = [&](const Sequences& sequences, const Tensor& tensor, int axis) {
+        if (!sequences.vary()) return tensor.shape[1];
+        const int64_t longest = sequences.are_on_device() ? 0 : sequences.longest(tensor, op.batches());
+        return std::max(longest, op.mask->shape[axis]);
     };
-    require_broadcast("mask", *op.mask,
-                      {"(batch, heads, queries, keys)",
-                       4,
-                       {op.batches(), op.heads(), reach(op.query_sequences, op.most_queries(), 2),
-                        reach(op.key_sequences, op.most_keys(), 3)}});
+    require_broadcast(
+        "mask", *op.mask,
+        {"(batch, heads, queries, keys)",
+         4,
+         {op.batches(), op.heads(), reach(op.query_sequences, op.q, 2), reach(op.key_sequences, op.k, 3)}});
 }
 
 void check_numbers(const Attention& op) {

@@ -28,7 +28,7 @@ void check_experts(const Matmul& op) {
         "x", op.x,
         {"(tokens, 1 or choices, inputs)", 3, {1, tokens, op.x.shape[2] == 1 ? 1 : choices, op.inputs()}});
     require_shape("out", op.out, {"(tokens, choices, outputs)", 3, {1, tokens, choices, op.outputs()}});
-    for (int64_t row = 0; row < op.rows(); ++row) {
+    for (int64_t row = 0; row < op.rows() && !is_on_device(op.experts); ++row) {
         const int64_t expert = op.matrix_of(row);
         if (expert < 0 || expert >= op.matrices()) {
             reject("experts: entry [", row / choices, ", ", row % choices, "] is ", expert,

@@ -39,7 +39,15 @@ std::vector<Named> indices_of(OpRef op) {
     return indices;
 }
 
+bool has_device_indices(OpRef op) {
+    if (const auto* attention = as<Attention>(op)) return attention->has_device_indices();
+    if (const auto* append = as<Append>(op)) return append->has_device_indices();
+    const auto* product = as<Matmul>(op);
+    return product != nullptr && is_on_device(product->experts);
+}
+
 void check_indices(OpRef op) {
+    if (has_device_indices(op)) return;
     if (const auto* attention = as<Attention>(op)) check_description(*attention);
     if (const auto* append = as<Append>(op)) check(*append);
     if (const auto* product = as<Matmul>(op); product != nullptr && product->experts) check(*product);

@@ -34,10 +34,12 @@ int64_t tokens_of(OpRef op);
 std::vector<Named> indices_of(OpRef op);
 void check_indices(OpRef op);
 
+// Only CUDA takes such indices. Its kernels check them.
+bool has_device_indices(OpRef op);
+
 enum class Access { read, write };
 
-// Calls visit(name, tensor, access) for each of an op's tensors but the indices, which are always on the
-// host.
+// Calls visit(name, tensor, access) for each of an op's tensors but the indices.
 template <class AnyOp, class Visit>
 void for_each_tensor(AnyOp& op, Visit visit) {
     const auto each = [&](std::string_view name, auto& tensor, Access access = Access::read) {

@@ -17,7 +17,7 @@ void check_each(std::string_view name, std::string_view field, const std::option
         require_indices(text(name, ".", field), *indices);
         require_shape(text(name, ".", field), *indices, {"(one for each sequence)", 1, {1, 1, 1, count}});
     }
-    for (int64_t batch = 0; batch < count; ++batch) {
+    for (int64_t batch = 0; batch < count && !is_on_device(indices); ++batch) {
         const int64_t value = indices->index(0, batch);
         if (value < 0 || value > most(batch)) {
             reject(name, ".", field, ": entry ", batch, " is ", value, ", but must be 0 to ", most(batch),
@@ -32,7 +32,7 @@ void check_offsets(std::string_view name, const Sequences& sequences, std::strin
                [&](int64_t) { return tensor.shape[1]; });
     if (tensor.shape[0] != 1)
         reject(tensor_name, ": with offsets, its first axis must be 1, not ", tensor.shape[0]);
-    for (int64_t batch = 0; batch < batches; ++batch) {
+    for (int64_t batch = 0; batch < batches && !is_on_device(sequences.offsets); ++batch) {
         if (sequences.capacity(tensor, batch) < 0)
             reject(name, ".offsets: they go down at entry ", batch + 1);
     }
@@ -108,6 +108,24 @@ void check_pages(std::string_view name, const Sequences& sequences, const Tensor
                    cache.shape[0], " pages");
         }
     }
+}
+
+void require_together(std::initializer_list<std::pair<std::string_view, const Sequences*>> sequences,
+                      std::initializer_list<Named> others) {
+    std::array<std::string_view, 2> on_host_and_device;
+    const auto note = [&](const Named& named) {
+        if (named.tensor != nullptr) on_host_and_device[named.tensor->buffer != nullptr ? 1 : 0] = named.name;
+    };
+    for (const auto& [name, each] : sequences) {
+        for (const auto* field :
+             {&each->offsets, &each->lengths, &each->left_padding, &each->rows, &each->page_table})
+            note({name, *field});
+    }
+    for (const Named& other : others) note(other);
+    const auto [on_host, on_device] = on_host_and_device;
+    if (!on_host.empty() && !on_device.empty())
+        reject(on_host, ": it has indices in host memory, but ", on_device,
+               " has some on a GPU, and an op's must all be in one place");
 }
 
 void require_apart(std::initializer_list<Named> outputs, const Sequences& sequences) {

@@ -17,8 +17,18 @@ struct Sequences {
 
     bool vary() const { return offsets || lengths || left_padding || page_table; }
 
+    // Then only the device can read and check them, and of what follows only `count` and `most_slots` work.
+    bool are_on_device() const {
+        return is_on_device(offsets) || is_on_device(lengths) || is_on_device(left_padding) ||
+               is_on_device(rows) || is_on_device(page_table);
+    }
+
     // For sequences without `rows` or a page table.
     int64_t count(const Tensor& tensor) const { return offsets ? offsets->shape[3] - 1 : tensor.shape[0]; }
+
+    int64_t most_slots(const Tensor& tensor) const {
+        return std::min(tensor.shape[1] * (page_table ? page_table->shape[3] : 1), kMaxLength);
+    }
 
     int64_t padding(int64_t batch) const { return left_padding ? left_padding->index(0, batch) : 0; }
     int64_t capacity(const Tensor& tensor, int64_t batch) const {
@@ -39,7 +49,7 @@ struct Sequences {
     }
 };
 
-// All of these throw InvalidArgument.
+// All of these throw InvalidArgument. Of indices on a device, they check only the types and shapes.
 void check_token_sequences(std::string_view name, const Sequences& sequences, std::string_view tensor_name,
                            const Tensor& tensor);
 
@@ -50,6 +60,10 @@ void check_cache_sequences(std::string_view name, const Sequences& sequences, st
 // The entries that hold a sequence's tokens [first, end).
 void check_pages(std::string_view name, const Sequences& sequences, const Tensor& cache, int64_t batch,
                  int64_t first, int64_t end);
+
+// An op's indices must all be on a device, or all on the host.
+void require_together(std::initializer_list<std::pair<std::string_view, const Sequences*>> sequences,
+                      std::initializer_list<Named> others);
 
 // Indices are trusted once checked, so no output may overwrite them.
 void require_apart(std::initializer_list<Named> outputs, const Sequences& sequences);

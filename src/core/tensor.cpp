@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "core/device_buffer.h"
 #include "core/error.h"
 
 namespace tilewise {
@@ -63,6 +64,13 @@ bool take_turns(const Tensor& a, const Tensor& b, int64_t period) {
     const ByteSpan in_b = byte_span(b, period);
     const uintptr_t gap = (in_b.first % period + period - in_a.first % period) % period;
     return gap >= in_a.size && gap + in_b.size <= static_cast<uintptr_t>(period);
+}
+
+// Two buffers may wrap the same memory.
+bool share_addresses(const DeviceBuffer* a, const DeviceBuffer* b) {
+    if (a == b) return true;
+    return a != nullptr && b != nullptr && !a->is_temporary() && !b->is_temporary() &&
+           a->device() == b->device();
 }
 
 }  // namespace
@@ -142,7 +150,7 @@ void copy_tensor(const Tensor& from, const Tensor& to) {
 }
 
 bool may_overlap(const Tensor& a, const Tensor& b) {
-    if (a.empty() || b.empty() || a.buffer != b.buffer) return false;
+    if (a.empty() || b.empty() || !share_addresses(a.buffer, b.buffer)) return false;
     const ByteSpan all_a = byte_span(a);
     const ByteSpan all_b = byte_span(b);
     if (all_a.first >= all_b.first + all_b.size || all_b.first >= all_a.first + all_a.size) return false;

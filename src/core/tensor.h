@@ -49,6 +49,8 @@ struct Tensor {
     }
 };
 
+inline bool is_on_device(const std::optional<Tensor>& tensor) { return tensor && tensor->buffer != nullptr; }
+
 inline float value_or(const std::optional<Tensor>& tensor, int64_t batch, int64_t head, float absent) {
     return tensor ? tensor->value(0, 0, batch, head) : absent;
 }

@@ -24,7 +24,7 @@ constexpr int codes_offset(Format format) { return format == Format::q5_k ? 48 :
 // Gives four parts' factors, one in each byte. A Word may be a vector.
 template <class Word>
 [[gnu::always_inline]] constexpr void unpack_factors(const Word* packed, bool upper, Word& scales,
-                                                  Word& minimums) {
+                                                     Word& minimums) {
     scales = upper ? (packed[2] & 0x0f0f0f0fU) | ((packed[0] >> 2) & 0x30303030U) : packed[0] & 0x3f3f3f3fU;
     minimums =
         upper ? ((packed[2] >> 4) & 0x0f0f0f0fU) | ((packed[1] >> 2) & 0x30303030U) : packed[1] & 0x3f3f3f3fU;

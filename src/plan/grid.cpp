@@ -3,12 +3,12 @@
 namespace tilewise {
 namespace {
 
-constexpr int kMostFixedSplits = 16;
+constexpr int kMostFixedSpans = 16;
 
 Tiling tiling_for(const Attention& op, const TileShape& shape, int processors, Techniques techniques) {
     // Heads with masks of their own see different keys.
     const int64_t members = op.mask && op.mask->shape[1] > 1 ? 1 : even_part(op.group_size(), shape.rows);
-    const int most_fixed = shape.kind == TileKind::low ? kMostFixedSplits : 1;
+    const int most_fixed = shape.kind == TileKind::low ? kMostFixedSpans : 1;
     return {.band_tokens = static_cast<int>(shape.rows / members),
             .members = static_cast<int>(members),
             .parts = static_cast<int>(op.kv_heads() * ceil_div(op.group_size(), members) * shape.slices),
@@ -22,18 +22,20 @@ Tiling tiling_for(const Attention& op, const TileShape& shape, int processors, T
 }
 
 bool may_serve(const Attention& op, const Tiling& tiling) {
-    const Sequences& queries = op.query_sequences;
-    if (queries.are_on_device()) return op.q.shape[1] >= tiling.least_queries;
+    if (op.query_sequences.are_on_device()) return op.q.shape[1] >= tiling.least_queries;
     for (int64_t batch = 0; batch < op.batches(); ++batch) {
-        if (op.queries(batch) >= tiling.least_queries && op.queries(batch) <= tiling.most_queries) return true;
+        if (op.queries(batch) >= tiling.least_queries && op.queries(batch) <= tiling.most_queries)
+            return true;
     }
     return false;
 }
 
 void set_bounds(const Attention& op, Grid& grid) {
     const Tiling& tiling = grid.tiling;
-    int64_t bands = op.batches() * ceil_div(std::min<int64_t>(op.q.shape[1], tiling.most_queries), tiling.band_tokens);
-    if (op.query_sequences.offsets) bands = std::min(bands, op.batches() + op.q.shape[1] / tiling.band_tokens);
+    int64_t bands =
+        op.batches() * ceil_div(std::min<int64_t>(op.q.shape[1], tiling.most_queries), tiling.band_tokens);
+    if (op.query_sequences.offsets)
+        bands = std::min(bands, op.batches() + op.q.shape[1] / tiling.band_tokens);
     const int64_t tiles = bands * tiling.parts;
     const auto steps = static_cast<int>(ceil_div(op.key_sequences.most_slots(op.k), tiling.step_keys));
     const int splits = tiling.fixes_splits ? tiling.splits(steps, steps)

@@ -49,7 +49,9 @@ struct Tiling {
     bool fixes_splits = false;  // by a sequence's own keys alone
 
     constexpr int bands(int queries) const { return (queries - 1) / band_tokens + 1; }
-    constexpr int tokens(int queries, int band) const { return std::min(band_tokens, queries - band * band_tokens); }
+    constexpr int tokens(int queries, int band) const {
+        return std::min(band_tokens, queries - band * band_tokens);
+    }
 
     constexpr BandKeys band_keys(const Rules& rules, SequenceLengths lengths, int band) const {
         const int64_t position = int64_t{lengths.first_position} + band * band_tokens;
@@ -67,7 +69,8 @@ struct Tiling {
     constexpr Load load_of(const Rules& rules, SequenceLengths lengths) const {
         if (lengths.queries < least_queries || lengths.queries > most_queries) return {};
         const int count = bands(lengths.queries);
-        return {int64_t{count} * parts, static_cast<int>(steps_of(band_keys(rules, lengths, count - 1).by_any).size())};
+        return {int64_t{count} * parts,
+                static_cast<int>(steps_of(band_keys(rules, lengths, count - 1).by_any).size())};
     }
 
     // Of a tile's n spans, each takes every nth step, so they share what a mask leaves visible.

@@ -3,6 +3,9 @@
 #include "backends/cpu/cpu_backend.h"
 #include "core/error.h"
 
+#ifdef TILEWISE_HAS_CUDA
+#include "backends/cuda/cuda_backend.h"
+#endif
 #ifdef TILEWISE_HAS_VULKAN
 #include "backends/vulkan/vulkan_backend.h"
 #endif
@@ -12,6 +15,9 @@ namespace tilewise {
 std::vector<Placement> available_backends() {
     std::vector<Placement> backends;
     backends.push_back({Device::cpu, std::make_unique<cpu::CpuBackend>()});
+#ifdef TILEWISE_HAS_CUDA
+    backends.push_back({Device::cuda, std::make_unique<cuda::CudaBackend>(), true});
+#endif
 #ifdef TILEWISE_HAS_VULKAN
     backends.push_back({Device::vulkan, std::make_unique<vulkan::VulkanBackend>(), true});
 #endif

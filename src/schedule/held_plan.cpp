@@ -30,7 +30,8 @@ HeldPlan::HeldPlan(const Attention& op, int64_t most_keys, Device device, Backen
     planned_.assumed_keys = most_keys;
     // The queries will move on, and at today's positions the rules might leave too few keys to split.
     if (most_keys > 0) planned_.first_positions.reset();
-    for (int64_t batch = 0; batch < op.batches(); ++batch) {
+    batches_ = op.batches();
+    for (int64_t batch = 0; batch < batches_ && !op.has_device_indices(); ++batch) {
         lengths_.push_back({op.queries(batch), planned_.keys(batch), op.position(batch, 0)});
     }
     plan_ = backend.plan_ahead(planned_, options);
@@ -40,7 +41,7 @@ void HeldPlan::require_fit(const Attention& op) const {
     const auto require = [](bool same, std::string_view what) {
         if (!same) reject("plan: it was made for another ", what);
     };
-    require(op.batches() == std::ssize(lengths_), "batch size");
+    require(op.batches() == batches_, "batch size");
     require(op.heads() == planned_.heads(), "number of heads");
     require(type_and_heads(op.k) == type_and_heads(planned_.k), "type or shape of k");
     require(type_and_heads(op.v) == type_and_heads(planned_.v), "type or shape of v");
@@ -48,8 +49,9 @@ void HeldPlan::require_fit(const Attention& op) const {
     require(op.rules == planned_.rules, "causal, window or chunk rule");
     require(op.batch_invariant == planned_.batch_invariant, "batch_invariant");
     require(same_mask(op.mask, planned_.mask), "mask");
+    require(op.has_device_indices() == planned_.has_device_indices(), "place of the indices");
     const bool bounded = planned_.assumed_keys > 0;
-    for (int64_t batch = 0; batch < op.batches(); ++batch) {
+    for (int64_t batch = 0; batch < std::ssize(lengths_); ++batch) {
         const Lengths& planned = lengths_[batch];
         const bool keys_fit = bounded ? op.keys(batch) <= planned.keys : op.keys(batch) == planned.keys;
         if (op.queries(batch) != planned.queries || !keys_fit) {

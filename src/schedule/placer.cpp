@@ -24,6 +24,17 @@ const Tensor* anchor_of(OpRef op) {
     return rows != nullptr && rows->kind == RowOp::Kind::rms_norm && rows->second ? &*rows->second : nullptr;
 }
 
+// The CPU copies what it needs from any GPU, but it checks indices before it copies.
+std::optional<std::string> why_out_of_reach(OpRef op, Device device) {
+    if (device != Device::cuda && has_device_indices(op)) return "the indices are on cuda";
+    std::optional<std::string> reason;
+    for_each_tensor(op, [&](std::string_view name, const Tensor& tensor, Access) {
+        if (device != Device::cpu && gpu_of(tensor).value_or(device) != device)
+            reason = text(name, " is on ", name_of(*gpu_of(tensor)));
+    });
+    return reason;
+}
+
 }  // namespace
 
 std::string Decision::text() const {
@@ -129,6 +140,7 @@ Decision Placer::prefer(OpRef op, int64_t batch_hint, std::optional<Device> inpu
 
 bool Placer::accepts(OpRef op, const Placement& placement, Decision& decision) const {
     std::optional<std::string> refusal = obstacle_to(placement, settings_);
+    if (!refusal) refusal = why_out_of_reach(op, placement.device);
     if (!refusal) refusal = placement.backend->why_not(op);
     if (!refusal && placement.needs_self_test) {
         try {
@@ -136,7 +148,7 @@ bool Placer::accepts(OpRef op, const Placement& placement, Decision& decision) c
             refusal = verdict.refusal;
             if (!refusal) decision.techniques = verdict.techniques;
         } catch (const DeviceFailure& failure) {
-            if (!settings_.allows(Device::cpu)) throw;
+            if (!settings_.allows(Device::cpu) || has_device_indices(op)) throw;
             refusal = failure.what();
             decision.is_provisional = true;
             failed_[static_cast<size_t>(placement.device)] = true;

@@ -48,17 +48,26 @@ void Scheduler::set_batch_hint(int64_t tokens) {
     batch_hint_ = tokens;
 }
 
-std::unique_ptr<DeviceBuffer> Scheduler::allocate(Device device, int64_t bytes) {
+Backend& Scheduler::usable(Device device) const {
     const Placement* placement = placer_.find(device);
     if (placement == nullptr) throw Unsupported(text("device: ", name_of(device), " is not in this build"));
     if (const auto obstacle = obstacle_to(*placement, settings_))
         throw Unsupported(text("device: ", name_of(device), ": ", *obstacle));
-    return placement->backend->allocate(bytes);
+    return *placement->backend;
+}
+
+void Scheduler::wait_for(Device device) const {
+    if (const Placement* placement = placer_.find(device)) placement->backend->wait();
 }
 
 void Scheduler::run_on_host(OpRef op, const Decision& decision) {
     std::optional<HostCopies> copies;
-    if (gpu_holding(op)) op = copies.emplace(op).op();
+    if (gpu_holding(op)) {
+        for_each_tensor(op, [&](std::string_view, const Tensor& tensor, Access) {
+            if (tensor.buffer != nullptr) wait_for(tensor.buffer->device());
+        });
+        op = copies.emplace(op).op();
+    }
     Task task{op, decision.techniques};
     decision.placement->backend->compute(
         {.tasks = {&task, 1}, .threads = threads_, .batch_hint = batch_hint_});
@@ -86,8 +95,8 @@ bool Scheduler::run_on_gpu(std::span<const Decision> decisions, MakeRun make_run
         // The CPU starts from the run's first op, so it needs the caller's tensors as they were then.
         const bool lost = dynamic_cast<const DeviceLost*>(&failure) != nullptr;
         const bool has_started = gpu.backend->traffic().submissions > before.submissions;
-        for (size_t index = 0; lost && index < decisions.size(); ++index) {
-            if (gpu_holding(op_at(index))) throw;
+        for (size_t index = 0; index < decisions.size(); ++index) {
+            if (has_device_indices(op_at(index)) || (lost && gpu_holding(op_at(index)))) throw;
         }
         if (has_started && overwrites_an_input(decisions.size(), op_at)) throw;
         if (!settings_.allows(Device::cpu)) throw;

@@ -22,7 +22,11 @@ public:
     Threads& threads() { return threads_; }
     const Placer& placer() const { return placer_; }
 
-    std::unique_ptr<DeviceBuffer> allocate(Device device, int64_t bytes);
+    // Throws Unsupported, with the reason.
+    Backend& usable(Device device) const;
+    std::unique_ptr<DeviceBuffer> allocate(Device device, int64_t bytes) const {
+        return usable(device).allocate(bytes);
+    }
 
     // These take checked ops. They throw Unsupported with every device's reason.
     Decision place(OpRef op) const;
@@ -35,6 +39,7 @@ public:
     void run(HeldPlan& plan, const Attention& op, std::byte* workspace, size_t workspace_size);
 
 private:
+    void wait_for(Device device) const;
     void run_on_host(OpRef op, const Decision& decision);
 
     // Returns false if the GPU failed and the CPU is to do the ops. make_run() gives the run; op_at(i) gives

@@ -14,8 +14,8 @@ namespace {
 
 constexpr double kTolerance = 1e-3;
 
-// A device's division may round a quantized value the other way.
-constexpr double kCodeTolerance = 2e-2;
+// Where a device may round a quantized or 16-bit value the other way.
+constexpr double kCoarseTolerance = 2e-2;
 
 std::vector<float> values_of(const Tensor& dense) {
     std::vector<float> values(dense.shape[0] * dense.shape[1] * dense.shape[2] * dense.shape[3]);
@@ -42,7 +42,7 @@ public:
         try_out(&Techniques::marking, "mask marking", {13});
         try_out(&Techniques::splits, "splitting", {3});
         try_out(&Techniques::low_tile, "the low tile", {1, 2});
-        try_out(&Techniques::matrices, "the matrix tile", {13});
+        try_out(&Techniques::matrices, "the matrix tile", {13, 50});
         return verdict;
     }
 
@@ -65,7 +65,8 @@ public:
                             .k_cache = store_.allocate(format, {2, 5, 3, 64}),
                             .rotary_cos = store_.make(Format::f32, {5, 24}, noise(2)),
                             .rotary_sin = store_.make(Format::f32, {5, 24}, noise(3))};
-            if (!agrees(op.k_cache, kCodeTolerance, [&](Backend& backend) { backend.append(op, threads_); }))
+            if (!agrees(op.k_cache, kCoarseTolerance,
+                        [&](Backend& backend) { backend.append(op, threads_); }))
                 return refuse("the cache append", format);
         }
         return {};
@@ -121,14 +122,17 @@ private:
             return key < 192 ? 0.0F : static_cast<float>(key % 5) / 2;
         };
         store_ = {};
-        const Attention op{.q = store_.make(Format::f32, {1, tokens, 3, like.key_size()}, noise(++seed_)),
+        const Attention op{.q = store_.make(like.q.format, {1, tokens, 3, like.key_size()}, noise(++seed_)),
                            .k = store_.make(like.k.format, {1, kKeys, 1, like.key_size()}, noise(++seed_)),
                            .v = store_.make(like.v.format, {1, kKeys, 1, like.value_size()}, noise(++seed_)),
-                           .out = store_.allocate(Format::f32, {1, tokens, 3, like.value_size()}),
+                           .out = store_.allocate(like.out.format, {1, tokens, 3, like.value_size()}),
                            .mask = store_.make(Format::f16, {tokens, kKeys}, mask),
                            .sinks = store_.make(Format::f32, {3}, noise(++seed_)),
                            .rules = {.causal = true}};
-        return agrees(op.out, kTolerance, [&](Backend& backend) { backend.run(op, {threads_, techniques}); });
+        const bool is_precise = like.q.format == Format::f32 && like.out.format == Format::f32;
+        return agrees(op.out, is_precise ? kTolerance : kCoarseTolerance, [&](Backend& backend) {
+            backend.run(op, {threads_, techniques});
+        });
     }
 
     void warn(std::string_view kernel, Format format) const {
@@ -150,13 +154,16 @@ private:
     const Threads threads_ = Threads::serial(4);
 };
 
-using Kind = std::tuple<Format, Format, int64_t, int64_t>;
+// What decides the kernel: some formats and sizes.
+using Kind = std::pair<std::array<Format, 4>, std::array<int64_t, 2>>;
 
-Kind kind_of(const Attention& op) { return {op.k.format, op.v.format, op.key_size(), op.value_size()}; }
-Kind kind_of(const Matmul& op) { return {op.weights.format, op.x.format, 0, 0}; }
-Kind kind_of(const Append& op) { return {op.k_cache.format, op.v_cache.value_or(op.k_cache).format, 0, 0}; }
-Kind kind_of(const RowOp& op) { return {op.first.format, op.first.format, static_cast<int64_t>(op.kind), 0}; }
-Kind kind_of(const Merge& op) { return {op.out.format, op.out.format, 0, 0}; }
+Kind kind_of(const Attention& op) {
+    return {{op.q.format, op.k.format, op.v.format, op.out.format}, {op.key_size(), op.value_size()}};
+}
+Kind kind_of(const Matmul& op) { return {{op.weights.format, op.x.format}, {}}; }
+Kind kind_of(const Append& op) { return {{op.k_cache.format, op.v_cache.value_or(op.k_cache).format}, {}}; }
+Kind kind_of(const RowOp& op) { return {{op.first.format}, {static_cast<int64_t>(op.kind)}}; }
+Kind kind_of(const Merge& op) { return {{op.out.format}, {}}; }
 
 }  // namespace
 

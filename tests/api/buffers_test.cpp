@@ -14,13 +14,18 @@ using testing::FloatEq;
 using testing::StartsWith;
 
 std::vector<tilewise_device> devices() {
-    if (gpu_backends().empty()) return {TILEWISE_DEVICE_CPU};
-    return {TILEWISE_DEVICE_CPU, TILEWISE_DEVICE_VULKAN};
+    if (!gpu_under_test()) return {TILEWISE_DEVICE_CPU};
+    return {TILEWISE_DEVICE_CPU,
+            gpu_under_test() == Device::cuda ? TILEWISE_DEVICE_CUDA : TILEWISE_DEVICE_VULKAN};
+}
+
+std::string name_for(tilewise_device device) {
+    return std::string(name_of(device == TILEWISE_DEVICE_CPU ? Device::cpu : *gpu_under_test()));
 }
 
 class Buffers : public testing::TestWithParam<tilewise_device> {
 protected:
-    Buffers() { context_.set(TILEWISE_SETTING_DEVICES, is_on_gpu() ? "vulkan" : "cpu"); }
+    Buffers() { context_.set(TILEWISE_SETTING_DEVICES, name_for(GetParam()).c_str()); }
 
     static bool is_on_gpu() { return GetParam() != TILEWISE_DEVICE_CPU; }
 
@@ -56,7 +61,7 @@ TEST_P(Buffers, HoldACacheLargerThanOneBindingAndOutliveTheirContext) {
     std::vector<float> values(kPages * 16 * 64);
     for (size_t index = 0; index < values.size(); ++index) values[index] = static_cast<float>(index >> 10);
     std::optional<Context> first(std::in_place);
-    first->set(TILEWISE_SETTING_DEVICES, "cpu,vulkan");
+    first->set(TILEWISE_SETTING_DEVICES, "cpu,vulkan,cuda");
     Buffer memory(*first, GetParam(), 4 * values.size());
     first.reset();
     memory.write(0, values.data(), 4 * values.size());
@@ -140,15 +145,17 @@ TEST_P(Buffers, ATensorMustLieWithinItsBuffer) {
     const tilewise_tensor experts = buffer.tensor(TILEWISE_I32, {1, 1});
     const tilewise_matmul_desc desc{sizeof desc, &x, &x, &out, &experts};
     EXPECT_EQ(tilewise_matmul(context_.handle(), &desc), TILEWISE_INVALID_ARGUMENT);
-    EXPECT_THAT(tilewise_last_error(), StartsWith("experts: I32 and I64 tensors must be in host memory"));
+    EXPECT_THAT(tilewise_last_error(),
+                StartsWith(GetParam() == TILEWISE_DEVICE_CUDA
+                               ? "weights"
+                               : "experts: I32 and I64 tensors must be in host memory"));
     context_.set(TILEWISE_SETTING_DEVICES, "cpu");
     EXPECT_EQ(multiply(0, 8), TILEWISE_OK) << "the CPU gets a copy";
     EXPECT_THAT(result, ElementsAre(5, 11));
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Buffers, testing::ValuesIn(devices()), [](const auto& each) {
-    return each.param == TILEWISE_DEVICE_CPU ? "cpu" : "vulkan";
-});
+INSTANTIATE_TEST_SUITE_P(On, Buffers, testing::ValuesIn(devices()),
+                         [](const auto& each) { return name_for(each.param); });
 
 // Programs built before tensors had a buffer pass a shorter struct, with anything after it.
 TEST(FirstRelease, ItsTensorsAreStillRead) {

@@ -27,6 +27,7 @@ public:
     DeviceStatus status() const override { return real_.backend->status(); }
     Traffic traffic() const override { return real_.backend->traffic(); }
     std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) override { return real_.backend->allocate(bytes); }
+    void wait() override { real_.backend->wait(); }
     std::optional<std::string> why_not(OpRef op) override {
         if (wishes_.contains(op) && wishes_.at(op) != real_.device) return "it is meant for another";
         return real_.backend->why_not(op);
@@ -79,7 +80,7 @@ class Graphs : public testing::TestWithParam<std::string> {
 protected:
     Graphs() { restart(); }
 
-    static bool has_gpu() { return GetParam() == "vulkan"; }
+    static bool has_gpu() { return GetParam() != "cpu"; }
 
     void restart() {
         mirror_.reset();
@@ -90,14 +91,14 @@ protected:
             backends.push_back({device, std::make_unique<Steered>(std::move(real), wishes_)});
         }
         scheduler_.emplace(Settings(), std::move(backends));
-        scheduler_->set(Setting::devices, has_gpu() ? "vulkan,cpu" : "cpu");
+        scheduler_->set(Setting::devices, has_gpu() ? GetParam() + ",cpu" : "cpu");
         scheduler_->set(Setting::log, "off");
         mirror_.emplace(gpu());
     }
 
     Steered& gpu() {
         return static_cast<Steered&>(
-            *scheduler_->placer().find(has_gpu() ? Device::vulkan : Device::cpu)->backend);
+            *scheduler_->placer().find(has_gpu() ? *gpu_under_test() : Device::cpu)->backend);
     }
 
     struct Model {
@@ -216,7 +217,8 @@ TEST_P(Graphs, RandomOnesMatchUnderRandomPlacement) {
             held.graph.add(op(0));
             plain.push_back(op(1));
             if (has_gpu())
-                wishes_[ref_to(held.graph.ops().back())] = pick_from({Device::cpu, Device::vulkan});
+                wishes_[ref_to(held.graph.ops().back())] =
+                    pick_from({Device::cpu, gpu_under_test().value_or(Device::cpu)});
             values.push_back(out);
         }
         const Pair last = owned(tokens, 1);
@@ -313,7 +315,7 @@ TEST_P(GraphsOnAGpu, DataOnTheDeviceOutlastsRunningOutOfMemoryButNotItsLoss) {
 }
 
 std::vector<std::string> devices(std::vector<std::string> first) {
-    if (!gpu_backends().empty()) first.emplace_back("vulkan");
+    if (gpu_under_test()) first.emplace_back(name_of(*gpu_under_test()));
     return first;
 }
 

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/reference/reference_backend.h"
+#include "support/random_problem.h"
 
 namespace tilewise::cpu {
 extern const KernelSet kWideKernels;
@@ -38,6 +39,9 @@ std::vector<BackendUnderTest> all_backends() {
 RunOptions options_for(int threads, Techniques techniques) {
     return {threads > 4 ? Threads::serial(threads) : Threads(threads), techniques};
 }
+
+BackendTest::BackendTest() { favour_halves(GetParam().favours_halves); }
+BackendTest::~BackendTest() { favour_halves(false); }
 
 Report BackendTest::run(const Attention& op, int threads, Techniques techniques) {
     check_description(op);

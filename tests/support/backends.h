@@ -18,12 +18,16 @@ struct BackendUnderTest {
     // A GPU's tensors are either staged from the host by the back end, or mirrored whole by the test.
     enum class Memory { host, staged, mirrored } memory = Memory::host;
 
+    // Most random problems then have the formats that matrix instructions take.
+    bool favours_halves = false;
+
     friend std::ostream& operator<<(std::ostream& out, const BackendUnderTest& backend) {
         return out << backend.name;
     }
 };
 
-// Vulkan, if TILEWISE_TEST_VULKAN is set. Its tests then fail without a device.
+// The one whose variable is set: TILEWISE_TEST_VULKAN or TILEWISE_TEST_CUDA. Its tests then fail without it.
+std::optional<Device> gpu_under_test();
 std::vector<BackendUnderTest> gpu_backends();
 
 // Those, and every instruction set that this machine has.
@@ -37,6 +41,9 @@ std::vector<BackendUnderTest> all_backends();
 
 class BackendTest : public testing::TestWithParam<BackendUnderTest> {
 protected:
+    BackendTest();
+    ~BackendTest() override;
+
     // Checks the op first, as the C API does.
     Report run(const Attention& op, int threads = 2, Techniques techniques = {});
 

@@ -7,9 +7,7 @@ namespace {
 
 Sizes pick_model() {
     Sizes sizes;
-    sizes.k = one_in(4) ? Format::f32 : pick_cache();
-    sizes.v = one_in(4) ? pick_cache() : sizes.k;
-    sizes.q = one_in(4) ? pick_float() : Format::f32;
+    pick_formats(sizes, 4);
     sizes.key_size = round_up(one_in(2) ? pick(4, 70) : 32, info(sizes.k).block_values);
     sizes.value_size = round_up(one_in(2) ? pick(16, 70) : 32, info(sizes.v).block_values);
     sizes.kv_heads = pick(1, 2);

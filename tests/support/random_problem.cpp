@@ -10,6 +10,8 @@
 namespace tilewise::test {
 namespace {
 
+bool halves_are_favoured = false;
+
 int64_t pick_head_size(Format format) {
     const int64_t size = one_in(3) ? pick(4, 130) : pick_from<int64_t>({64, 32, 80, 128, 128, 192, 576});
     return round_up(size, info(format).block_values);
@@ -17,9 +19,7 @@ int64_t pick_head_size(Format format) {
 
 Sizes pick_sizes() {
     Sizes sizes;
-    sizes.k = one_in(4) ? Format::f32 : pick_cache();
-    sizes.v = one_in(3) ? pick_cache() : sizes.k;
-    sizes.q = one_in(4) ? pick_float() : Format::f32;
+    pick_formats(sizes, 3);
     sizes.key_size = pick_head_size(sizes.k);
     sizes.value_size = std::max<int64_t>(pick_head_size(sizes.v), 16);
     sizes.batches = one_in(4) ? pick(2, 3) : 1;
@@ -118,6 +118,25 @@ int64_t pick(int64_t least, int64_t most) {
 int pick_threads() { return static_cast<int>(pick(0, 3) == 3 ? pick(5, 64) : pick(1, 4)); }
 Format pick_float() { return pick_from({Format::f32, Format::f16, Format::bf16}); }
 Format pick_cache() { return one_in(2) ? kCacheFormats[pick(0, kCacheFormats.size() - 1)] : pick_float(); }
+
+void favour_halves(bool favoured) { halves_are_favoured = favoured; }
+
+void pick_formats(Sizes& sizes, int64_t odds) {
+    using enum Format;
+    if (halves_are_favoured && !one_in(8)) {
+        const bool narrow = one_in(2);
+        const auto pick_one = [&] {
+            return narrow ? pick_from({f16, f16, f8_e4m3}) : pick_from({bf16, bf16, f8_e4m3, q8_0, q4_0});
+        };
+        sizes.k = pick_one();
+        sizes.v = one_in(odds) ? pick_one() : sizes.k;
+        sizes.q = narrow ? pick_from({f16, f16, bf16, f32}) : pick_from({bf16, bf16, f16});
+        return;
+    }
+    sizes.k = one_in(4) ? f32 : pick_cache();
+    sizes.v = one_in(odds) ? pick_cache() : sizes.k;
+    sizes.q = one_in(4) ? pick_float() : f32;
+}
 
 Filler pick_pattern(int64_t tokens, int64_t keys) {
     if (!one_in(3)) return rectangles(tokens, keys);

@@ -18,6 +18,10 @@ int pick_threads();
 Format pick_float();
 Format pick_cache();
 
+// Of q, k and v. V's differs from K's in one case of `odds`.
+void pick_formats(Sizes& sizes, int64_t odds);
+void favour_halves(bool favoured);
+
 // The values of a mask.
 Filler pick_pattern(int64_t tokens, int64_t keys);
 void pick_scale_and_rules(Attention& op);

@@ -7,15 +7,22 @@ namespace {
 // and delivered from there, in order.
 void redirect_to_staging(const Append& op, Queue& queue, jobs::Append& job) {
     const int64_t columns = op.k.shape[1];
-    const Staged indices(queue.staging(), {.format = Format::i64, .shape = {1, 2, op.k.shape[0], columns}, .stride = {0, 1, 1, 1}});
+    const Staged indices(
+        queue.staging(),
+        {.format = Format::i64, .shape = {1, 2, op.k.shape[0], columns}, .stride = {0, 1, 1, 1}});
     std::vector<std::pair<Staged, Tensor>> caches;
     for (const std::optional<Tensor>& cache : {std::optional(op.k_cache), op.v_cache}) {
         if (!cache) continue;
-        const Staged staged(queue.staging(), {.format = cache->format, .shape = {op.k.shape[0], columns, cache->shape[2], cache->shape[3]}, .stride = {1, 1, 1, 1}});
+        const Staged staged(queue.staging(),
+                            {.format = cache->format,
+                             .shape = {op.k.shape[0], columns, cache->shape[2], cache->shape[3]},
+                             .stride = {1, 1, 1, 1}});
         job.sides[caches.size()].cache = view_of(staged.device);
         caches.emplace_back(staged, *cache);
     }
-    const auto one_slot = [](const Tensor& whole, Slot slot) { return slice(slice(whole, 0, slot.row, 1), 1, slot.column, 1); };
+    const auto one_slot = [](const Tensor& whole, Slot slot) {
+        return slice(slice(whole, 0, slot.row, 1), 1, slot.column, 1);
+    };
     auto* slots = reinterpret_cast<int64_t*>(indices.host.row(0, 0, 0));
     auto* positions = reinterpret_cast<int64_t*>(indices.host.row(0, 1, 0));
     for (int64_t batch = 0; batch < op.batches(); ++batch) {
@@ -26,7 +33,8 @@ void redirect_to_staging(const Append& op, Queue& queue, jobs::Append& job) {
             slots[place] = target ? place : -1;
             if (!target) continue;
             positions[place] = op.rotary_cos ? op.rotary_position(batch, token) : 0;
-            for (const auto& [staged, cache] : caches) queue.deliver(one_slot(staged.host, source), one_slot(cache, *target));
+            for (const auto& [staged, cache] : caches)
+                queue.deliver(one_slot(staged.host, source), one_slot(cache, *target));
         }
     }
     queue.uploads().add(indices.place(), indices.bytes());
@@ -41,18 +49,20 @@ void redirect_to_staging(const Append& op, Queue& queue, jobs::Append& job) {
 void encode(const Append& op, Queue& queue) {
     if (op.k.empty() || op.batches() <= 0) return;
     const int64_t slots = op.k.shape[0] * op.k.shape[1];
-    jobs::Append job{.sides = {{.source = input_view(queue, op.k), .descales = input_view(queue, op.k_descales)},
-                               {.source = input_view(queue, op.v), .descales = input_view(queue, op.v_descales)}},
-                     .cosines = input_view(queue, op.rotary_cos),
-                     .sines = input_view(queue, op.rotary_sin),
-                     .added = input_sequences(queue, op.new_sequences, op.k),
-                     .targets = reinterpret_cast<jobs::Target*>(queue.workspace().scratch(slots * static_cast<int64_t>(sizeof(jobs::Target)))),
-                     .fault = queue.workspace().fault(),
-                     .side_count = op.v ? 2 : 1,
-                     .heads = narrow(op.k.shape[2]),
-                     .batches = narrow(op.batches()),
-                     .positions = op.rotary_cos ? narrow(op.rotary_cos->shape[2]) : 0,
-                     .is_interleaved = op.rotary_interleaved ? 1 : 0};
+    jobs::Append job{
+        .sides = {{.source = input_view(queue, op.k), .descales = input_view(queue, op.k_descales)},
+                  {.source = input_view(queue, op.v), .descales = input_view(queue, op.v_descales)}},
+        .cosines = input_view(queue, op.rotary_cos),
+        .sines = input_view(queue, op.rotary_sin),
+        .added = input_sequences(queue, op.new_sequences, op.k),
+        .targets = reinterpret_cast<jobs::Target*>(
+            queue.workspace().scratch(slots * static_cast<int64_t>(sizeof(jobs::Target)))),
+        .fault = queue.workspace().fault(),
+        .side_count = op.v ? 2 : 1,
+        .heads = narrow(op.k.shape[2]),
+        .batches = narrow(op.batches()),
+        .positions = op.rotary_cos ? narrow(op.rotary_cos->shape[2]) : 0,
+        .is_interleaved = op.rotary_interleaved ? 1 : 0};
     if (op.k_cache.buffer == nullptr) {
         redirect_to_staging(op, queue, job);
     } else {
@@ -65,7 +75,8 @@ void encode(const Append& op, Queue& queue) {
         job.rotary_positions = input_indices(queue, op.rotary_positions);
     }
     // A few tokens are spread over more blocks, since each turn of a block's loop waits for memory.
-    job.parts = narrow(std::clamp<int64_t>(Gpu::get().processors / slots, 1, ceil_div(op.k.shape[2] * op.k.shape[3], kOpThreads)));
+    job.parts = narrow(std::clamp<int64_t>(Gpu::get().processors / slots, 1,
+                                           ceil_div(op.k.shape[2] * op.k.shape[3], kOpThreads)));
     queue.launch({"append", "append_targets"}, job, ceil_div(slots, kOpThreads));
     queue.launch({"append", "append_tokens"}, job, slots * job.parts);
 }

@@ -17,7 +17,8 @@ Tensor needed_mask(const Attention& op) {
 
 class Encoder {
 public:
-    Encoder(const Attention& op, const AttentionSetup& setup, Queue& queue) : op_(op), setup_(setup), queue_(queue), out_(queue, op.out), lse_(queue, op.lse) {
+    Encoder(const Attention& op, const AttentionSetup& setup, Queue& queue)
+        : op_(op), setup_(setup), queue_(queue), out_(queue, op.out), lse_(queue, op.lse) {
         describe_mask();
         describe_cache();
         describe_rows();
@@ -39,7 +40,8 @@ public:
         job_.tile_bytes = tile.tile_bytes;
         job_.scales_offset = tile.scales_offset;
 
-        const int64_t state_bytes = grid.most_split_spans * grid.tiling.band_tokens * grid.tiling.members * tile.state_bytes;
+        const int64_t state_bytes =
+            grid.most_split_spans * grid.tiling.band_tokens * grid.tiling.members * tile.state_bytes;
         job_.marks = is_marked() ? held_or_new_marks(grid.tiling) : jobs::Marks{};
         const bool must_mark = is_marked() && job_.marks.bands == nullptr;
         Workspace& workspace = queue_.workspace();
@@ -54,8 +56,9 @@ public:
     void deliver() {
         const auto sequences_of = [&](Output& output, int row_axis, int token_axis) {
             output.deliver(op_.batches(), [&](const Tensor& whole, int64_t batch) {
-                const tilewise::Slot slot = op_.query_sequences.locate(op_.q, batch, 0);
-                return slice(slice(whole, row_axis, slot.row, 1), token_axis, slot.column, op_.queries(batch));
+                const Slot slot = op_.query_sequences.locate(op_.q, batch, 0);
+                return slice(slice(whole, row_axis, slot.row, 1), token_axis, slot.column,
+                             op_.queries(batch));
             });
         };
         sequences_of(out_, 0, 1);
@@ -69,18 +72,23 @@ private:
     jobs::Marks held_or_new_marks(const Tiling& tiling) const {
         const jobs::Marks wanted = marks_for(*mask_, tiling);
         if (setup_.held_mask == nullptr) return wanted;
-        const auto bands = [](const jobs::Marks& marks) { return std::pair(marks.band_tokens, marks.token_count); };
+        const auto bands = [](const jobs::Marks& marks) {
+            return std::pair(marks.band_tokens, marks.token_count);
+        };
         const auto found = std::ranges::find(setup_.held_mask->marks, bands(wanted), bands);
         return found != setup_.held_mask->marks.end() ? *found : wanted;
     }
 
     void describe_mask() {
-        const auto reach = [&](int axis) { return op_.mask && op_.mask->shape[axis] != 1 ? narrow(op_.mask->shape[axis]) : INT32_MAX; };
+        const auto reach = [&](int axis) {
+            return op_.mask && op_.mask->shape[axis] != 1 ? narrow(op_.mask->shape[axis]) : INT32_MAX;
+        };
         job_.mask_tokens = reach(2);
         job_.mask_keys = reach(3);
         if (!op_.mask) return;
         job_.has_mask_for_each_head = op_.mask->shape[1] > 1 ? 1 : 0;
-        const Tensor mask = setup_.held_mask != nullptr ? setup_.held_mask->mask : on_device(queue_, needed_mask(op_));
+        const Tensor mask =
+            setup_.held_mask != nullptr ? setup_.held_mask->mask : on_device(queue_, needed_mask(op_));
         if (mask.empty()) return;
         mask_ = mask;
         job_.mask = view_of(mask);
@@ -90,7 +98,9 @@ private:
         if (op_.k.buffer != nullptr) {
             job_.k = view_of(op_.k);
             job_.v = view_of(op_.v);
-            job_.keys = input_sequences(queue_, op_.key_sequences, op_.k, op_.batches(), [&](int64_t batch) { return KeyRange{0, op_.keys(batch)}; });
+            job_.keys = input_sequences(queue_, op_.key_sequences, op_.k, op_.batches(), [&](int64_t batch) {
+                return KeyRange{0, op_.keys(batch)};
+            });
         } else if (!is_marked()) {
             upload_visible_keys(op_, nullptr, queue_, job_);
         } else if (setup_.held_mask != nullptr && setup_.held_mask->shown) {
@@ -146,7 +156,8 @@ Tally encode(const Attention& op, const AttentionSetup& setup, bool must_count, 
     const std::vector<AttentionLaunch> launches = plan_attention(op, setup.gpu, setup.techniques);
     if (launches.empty()) return {};
     Encoder encoder(op, setup, queue);
-    const Tally tally{must_count || queue.staging().taken() > 0 ? encoder.start_counting() : nullptr, launches.back().tile.kernel.width > 0};
+    const Tally tally{must_count || queue.staging().taken() > 0 ? encoder.start_counting() : nullptr,
+                      launches.back().tile.kernel.width > 0};
     for (const AttentionLaunch& launch : launches) encoder.launch(launch);
     encoder.deliver();
     return tally;
@@ -165,7 +176,8 @@ HeldMask hold_mask(const Attention& op, const AttentionSetup& setup, Queue& queu
     if (!setup.techniques.marking) return held;
     for (const AttentionLaunch& launch : plan_attention(op, setup.gpu, setup.techniques)) {
         const jobs::Marks shape = marks_for(held.mask, launch.grid.tiling);
-        held.marks.push_back(mark(queue, held.mask, shape, held.memory.emplace_back(device_memory(marks_bytes(shape))).get()));
+        held.marks.push_back(
+            mark(queue, held.mask, shape, held.memory.emplace_back(device_memory(marks_bytes(shape))).get()));
     }
     if (op.k.buffer == nullptr) held.shown.emplace(queue, held.mask);
     // The plan may run on another stream.

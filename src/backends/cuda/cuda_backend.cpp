@@ -16,31 +16,39 @@ bool is_on_host(const std::optional<Tensor>& tensor) { return tensor && tensor->
 std::optional<std::string> why_not_placed(OpRef op, std::initializer_list<Named> tensors) {
     if (!has_device_indices(op)) return std::nullopt;
     for (const Named& named : tensors) {
-        if (named.tensor != nullptr && named.tensor->buffer == nullptr) return text(named.name, ": it must be on the GPU, since the indices are");
+        if (named.tensor != nullptr && named.tensor->buffer == nullptr)
+            return text(named.name, ": it must be on the GPU, since the indices are");
     }
     return std::nullopt;
 }
 
 std::optional<std::string> why_not_this(const Attention& op) {
-    if (is_on_host(op.k) != is_on_host(op.v)) return "k and v must both be in host memory, or both on the device";
+    if (is_on_host(op.k) != is_on_host(op.v))
+        return "k and v must both be in host memory, or both on the device";
     // The kernels count spans in 32 bits.
     const int64_t slices = ceil_div(op.value_size(), jobs::kPlainWidth);
-    if (!op.out.empty() && op.q.shape[0] * op.q.shape[1] > kMaxLength / 32 / slices / op.heads()) return "q: it has more than 2^26 rows of 256 values";
+    if (!op.out.empty() && op.q.shape[0] * op.q.shape[1] > kMaxLength / 32 / slices / op.heads())
+        return "q: it has more than 2^26 rows of 256 values";
     return why_not_placed(&op, {{"k", op.k}, {"out", op.out}, {"lse", op.lse}});
 }
 
 std::optional<std::string> why_not_this(const Append& op) {
-    if (op.v_cache && is_on_host(op.k_cache) != is_on_host(op.v_cache)) return "k_cache and v_cache must both be in host memory, or both on the device";
+    if (op.v_cache && is_on_host(op.k_cache) != is_on_host(op.v_cache))
+        return "k_cache and v_cache must both be in host memory, or both on the device";
     return why_not_placed(&op, {{"k_cache", op.k_cache}});
 }
 
-std::optional<std::string> why_not_this(const Matmul& op) { return why_not_placed(&op, {{"weights", op.weights}}); }
+std::optional<std::string> why_not_this(const Matmul& op) {
+    return why_not_placed(&op, {{"weights", op.weights}});
+}
 std::optional<std::string> why_not_this(const Merge& /*op*/) { return std::nullopt; }
 std::optional<std::string> why_not_this(const RowOp& /*op*/) { return std::nullopt; }
 
 bool touches_buffers(OpRef op) {
     bool found = false;
-    for_each_tensor(op, [&](std::string_view, const Tensor& tensor, Access) { found = found || tensor.buffer != nullptr; });
+    for_each_tensor(op, [&](std::string_view, const Tensor& tensor, Access) {
+        found = found || tensor.buffer != nullptr;
+    });
     return found;
 }
 
@@ -51,7 +59,8 @@ CudaBackend::CudaBackend(Tuning tuning) : tuning_(tuning) {
     const char* variable = std::getenv("TILEWISE_CUDA_WGMMA");
     const std::string_view value = variable != nullptr ? variable : "";
     tuning_.warpgroups = value == "1";
-    if (value != "1" && value != "0" && !value.empty()) wrong_variable_ = text("TILEWISE_CUDA_WGMMA must be 0 or 1, not \"", value, "\"");
+    if (value != "1" && value != "0" && !value.empty())
+        wrong_variable_ = text("TILEWISE_CUDA_WGMMA must be 0 or 1, not \"", value, "\"");
 }
 
 CudaBackend::~CudaBackend() = default;
@@ -73,7 +82,8 @@ void CudaBackend::with_queue(bool touches_buffers, Use use) {
 // The device deals its spans from the live lengths, so all that is worth holding is the marked mask.
 class CudaBackend::HeldPlan final : public BackendPlan {
 public:
-    HeldPlan(CudaBackend& backend, const Attention& op, Techniques techniques) : backend_(backend), setup_(backend.setup_for(techniques)) {
+    HeldPlan(CudaBackend& backend, const Attention& op, Techniques techniques)
+        : backend_(backend), setup_(backend.setup_for(techniques)) {
         if (!op.mask) return;
         backend_.with_queue(touches_buffers(&op), [&](Queue& queue) {
             mask_ = hold_mask(op, setup_, queue);
@@ -101,7 +111,9 @@ private:
 
 AttentionSetup CudaBackend::setup_for(Techniques techniques) const {
     const Gpu& gpu = Gpu::get();
-    return {{tuning_.processors > 0 ? tuning_.processors : gpu.processors, gpu.shared_bytes, gpu.capability == 90 && tuning_.warpgroups.value_or(false)}, techniques};
+    return {{tuning_.processors > 0 ? tuning_.processors : gpu.processors, gpu.shared_bytes,
+             gpu.capability == 90 && tuning_.warpgroups.value_or(false)},
+            techniques};
 }
 
 DeviceStatus CudaBackend::status() const {
@@ -115,9 +127,13 @@ std::optional<std::string> CudaBackend::why_not(OpRef op) {
     return reason ? reason : why_not_aligned(op);
 }
 
-std::unique_ptr<DeviceBuffer> CudaBackend::allocate(int64_t bytes) { return std::make_unique<HeldBuffer>(bytes); }
+std::unique_ptr<DeviceBuffer> CudaBackend::allocate(int64_t bytes) {
+    return std::make_unique<HeldBuffer>(bytes);
+}
 
-std::unique_ptr<DeviceBuffer> CudaBackend::wrap(std::byte* data, int64_t bytes) { return std::make_unique<HeldBuffer>(data, bytes); }
+std::unique_ptr<DeviceBuffer> CudaBackend::wrap(std::byte* data, int64_t bytes) {
+    return std::make_unique<HeldBuffer>(data, bytes);
+}
 
 void CudaBackend::set_stream(void* stream) {
     // Its work would run at once on several streams, with one workspace.
@@ -151,7 +167,8 @@ void CudaBackend::compute(const Run& run) {
             std::visit(
                 [&]<class Kind>(const Kind* op) {
                     if constexpr (std::same_as<Kind, Attention>) {
-                        tallies[index] = encode(*op, setup_for(task.techniques), tuning_.always_counts, queue);
+                        tallies[index] =
+                            encode(*op, setup_for(task.techniques), tuning_.always_counts, queue);
                     } else {
                         encode(*op, queue);
                     }
@@ -163,7 +180,8 @@ void CudaBackend::compute(const Run& run) {
         // One op is launched sooner without a graph.
         queue.finish(run.tasks.size() > 1 ? std::optional(run.batch()) : std::nullopt);
     });
-    for (size_t index = 0; index < run.tasks.size(); ++index) run.tasks[index].report = tallies[index].report();
+    for (size_t index = 0; index < run.tasks.size(); ++index)
+        run.tasks[index].report = tallies[index].report();
 }
 
 }  // namespace tilewise::cuda

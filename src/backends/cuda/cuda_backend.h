@@ -18,8 +18,8 @@ struct Tuning {
     bool always_counts = false;
 };
 
-// It touches the driver only once it is asked something. A call whose tensors are all on the device returns as
-// soon as its kernels are launched; any other waits for them.
+// It touches the driver only once it is asked something. A call whose tensors are all on the device returns
+// as soon as its kernels are launched; any other waits for them.
 class CudaBackend final : public Backend {
 public:
     explicit CudaBackend(Tuning tuning = {});

@@ -4,16 +4,19 @@
 #include <cuda.h>
 
 // cuda.h turns these names into those of their current versions.
-#define TILEWISE_CUDA_FUNCTIONS(each)                                                                  \
-    each(cuInit) each(cuGetErrorName) each(cuDeviceGet) each(cuDeviceGetName) each(cuDeviceGetAttribute) \
-    each(cuDevicePrimaryCtxRetain) each(cuCtxGetDevice) each(cuCtxPushCurrent) each(cuCtxPopCurrent)    \
-    each(cuThreadExchangeStreamCaptureMode) each(cuModuleLoadData) each(cuModuleGetFunction)            \
-    each(cuFuncSetAttribute) each(cuOccupancyMaxActiveBlocksPerMultiprocessor) each(cuLaunchKernelEx)    \
-    each(cuMemAlloc) each(cuMemFree) each(cuMemHostAlloc) each(cuMemFreeHost) each(cuPointerGetAttribute) \
-    each(cuMemcpyHtoDAsync) each(cuMemcpyDtoHAsync) each(cuMemsetD8Async) each(cuStreamCreate)           \
-    each(cuStreamSynchronize) each(cuStreamIsCapturing) each(cuGraphCreate) each(cuGraphDestroy)         \
-    each(cuGraphAddKernelNode) each(cuGraphInstantiateWithFlags) each(cuGraphExecKernelNodeSetParams)    \
-    each(cuGraphExecDestroy) each(cuGraphLaunch)
+#define TILEWISE_CUDA_FUNCTIONS(each)                                                                     \
+    each(cuInit) each(cuGetErrorName) each(cuDeviceGet) each(cuDeviceGetName) each(cuDeviceGetAttribute)  \
+        each(cuDevicePrimaryCtxRetain) each(cuCtxGetDevice) each(cuCtxPushCurrent) each(cuCtxPopCurrent)  \
+            each(cuThreadExchangeStreamCaptureMode) each(cuModuleLoadData) each(cuModuleGetFunction)      \
+                each(cuFuncSetAttribute) each(cuOccupancyMaxActiveBlocksPerMultiprocessor)                \
+                    each(cuLaunchKernelEx) each(cuMemAlloc) each(cuMemFree) each(cuMemHostAlloc)          \
+                        each(cuMemFreeHost) each(cuPointerGetAttribute) each(cuMemcpyHtoDAsync)           \
+                            each(cuMemcpyDtoHAsync) each(cuMemsetD8Async) each(cuStreamCreate)            \
+                                each(cuStreamSynchronize) each(cuStreamIsCapturing) each(cuGraphCreate)   \
+                                    each(cuGraphDestroy) each(cuGraphAddKernelNode)                       \
+                                        each(cuGraphInstantiateWithFlags)                                 \
+                                            each(cuGraphExecKernelNodeSetParams) each(cuGraphExecDestroy) \
+                                                each(cuGraphLaunch)
 
 namespace tilewise::cuda {
 

@@ -14,9 +14,11 @@ std::vector<VisibleBlock> visible_blocks(const Attention& op, const ShownKeys* s
     std::vector<VisibleBlock> visible;
     for (int64_t batch = 0; batch < op.batches(); ++batch) {
         KeyRange reach;
-        for (int64_t token = 0; token < op.queries(batch); ++token) reach = reach.hull(op.keys_allowed_by_rules(batch, token));
+        for (int64_t token = 0; token < op.queries(batch); ++token)
+            reach = reach.hull(op.keys_allowed_by_rules(batch, token));
         for (int64_t block = first_block(reach); block < end_block(reach); ++block) {
-            const uint64_t keys = range_bits(reach, block) & (shown != nullptr ? shown->in_block(batch, block) : ~uint64_t{0});
+            const uint64_t keys =
+                range_bits(reach, block) & (shown != nullptr ? shown->in_block(batch, block) : ~uint64_t{0});
             if (keys != 0) visible.push_back({batch, block, keys});
         }
     }
@@ -24,17 +26,21 @@ std::vector<VisibleBlock> visible_blocks(const Attention& op, const ShownKeys* s
 }
 
 // A hidden key's slot is left as it is. No row sees it, so whatever it holds is harmless.
-jobs::View upload_pages(const Attention& op, const Tensor& cache, std::span<const VisibleBlock> visible, Queue& queue) {
+jobs::View upload_pages(const Attention& op, const Tensor& cache, std::span<const VisibleBlock> visible,
+                        Queue& queue) {
     Tensor pages = cache;
     pages.shape[0] = std::max<int64_t>(std::ssize(visible), 1);
     pages.shape[1] = kBlockKeys;
     pages.stride[0] = pages.stride[1] = 1;
     const Staged staged(queue.bulk(), pages);
-    const auto one_key = [](const Tensor& whole, Slot slot) { return slice(slice(whole, 0, slot.row, 1), 1, slot.column, 1); };
+    const auto one_key = [](const Tensor& whole, Slot slot) {
+        return slice(slice(whole, 0, slot.row, 1), 1, slot.column, 1);
+    };
     for (int64_t page = 0; const auto& [batch, block, keys] : visible) {
         for (uint64_t left = keys; left != 0; left &= left - 1) {
             const int key = std::countr_zero(left);
-            copy_tensor(one_key(cache, op.key_sequences.locate(op.k, batch, block * kBlockKeys + key)), one_key(staged.host, {page, key}));
+            copy_tensor(one_key(cache, op.key_sequences.locate(op.k, batch, block * kBlockKeys + key)),
+                        one_key(staged.host, {page, key}));
         }
         ++page;
     }
@@ -55,7 +61,8 @@ void upload_visible_keys(const Attention& op, const ShownKeys* shown, Queue& que
     const std::span table(reinterpret_cast<int32_t*>(place.host), op.batches() * width);
     std::ranges::fill(table, 0);
     for (int64_t batch = 0; batch < op.batches(); ++batch) table[batch * width] = narrow(op.keys(batch));
-    for (int page = 0; const VisibleBlock& each : visible) table[each.batch * width + 1 + each.block] = page++;
+    for (int page = 0; const VisibleBlock& each : visible)
+        table[each.batch * width + 1 + each.block] = page++;
     queue.uploads().add(place, 4 * std::ssize(table));
     job.keys = {.lengths = {place.device, {0, 4 * width}},
                 .page_table = {place.device + 4, {4 * width, 4}},

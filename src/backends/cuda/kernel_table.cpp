@@ -23,11 +23,17 @@ LoadedKernel load_kernel(const Kernel& kernel) {
         Gpu::check(driver.cuModuleLoadData(&module, embedded_module(kernel.module)), doing);
         modules->emplace(kernel.module, module);
     }
-    const std::string name = kernel.width == 0 ? text(kernel.name) : text(kernel.name, "_", info(kernel.half).name, "_", kernel.width);
+    const std::string name = kernel.width == 0
+                                 ? text(kernel.name)
+                                 : text(kernel.name, "_", info(kernel.half).name, "_", kernel.width);
     LoadedKernel loaded{};
     Gpu::check(driver.cuModuleGetFunction(&loaded.function, modules->at(kernel.module), name.c_str()), doing);
-    Gpu::check(driver.cuFuncSetAttribute(loaded.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, Gpu::get().shared_bytes), doing);
-    Gpu::check(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&loaded.resident_blocks, loaded.function, kernel.threads, kernel.shared_bytes), doing);
+    Gpu::check(driver.cuFuncSetAttribute(loaded.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                         Gpu::get().shared_bytes),
+               doing);
+    Gpu::check(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(&loaded.resident_blocks, loaded.function,
+                                                                  kernel.threads, kernel.shared_bytes),
+               doing);
     if (loaded.resident_blocks < 1) throw DeviceFailure(text("cuda: ", name, " does not fit an SM"));
     return kernels->emplace(kernel, loaded).first->second;
 }

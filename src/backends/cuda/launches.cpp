@@ -19,7 +19,8 @@ void Launch::start(CUstream stream) {
     // From Hopper on, the launch overlaps the kernel before it, for whose end every kernel first waits.
     CUlaunchAttribute overlap{CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
     overlap.value.programmaticStreamSerializationAllowed = 1;
-    const CUlaunchConfig config{blocks, 1, 1, threads, 1, 1, shared_bytes, stream, &overlap, Gpu::get().capability >= 90 ? 1U : 0U};
+    const CUlaunchConfig config{
+        blocks, 1, 1, threads, 1, 1, shared_bytes, stream, &overlap, Gpu::get().capability >= 90 ? 1U : 0U};
     void* argument = job.data();
     Gpu::check(Driver::get().cuLaunchKernelEx(&config, function, &argument, nullptr), "launching a kernel");
 }
@@ -38,7 +39,9 @@ void Recording::record(std::span<Launch> launches) {
         void* argument = nullptr;
         const CUDA_KERNEL_NODE_PARAMS parameters = node_for(launch, argument);
         CUgraphNode node = nullptr;
-        Gpu::check(driver.cuGraphAddKernelNode(&node, graph_, nodes_.empty() ? nullptr : &nodes_.back(), nodes_.empty() ? 0 : 1, &parameters), kRecording);
+        Gpu::check(driver.cuGraphAddKernelNode(&node, graph_, nodes_.empty() ? nullptr : &nodes_.back(),
+                                               nodes_.empty() ? 0 : 1, &parameters),
+                   kRecording);
         nodes_.push_back(node);
     }
     Gpu::check(driver.cuGraphInstantiateWithFlags(&executable_, graph_, 0), kRecording);
@@ -55,7 +58,8 @@ void Recording::replay(std::span<Launch> launches, CUstream stream) {
         if (launches[index] == launches_[index]) continue;
         void* argument = nullptr;
         const CUDA_KERNEL_NODE_PARAMS parameters = node_for(launches[index], argument);
-        Gpu::check(driver.cuGraphExecKernelNodeSetParams(executable_, nodes_[index], &parameters), "updating a graph");
+        Gpu::check(driver.cuGraphExecKernelNodeSetParams(executable_, nodes_[index], &parameters),
+                   "updating a graph");
         launches_[index] = launches[index];
     }
     Gpu::check(driver.cuGraphLaunch(executable_, stream), "launching a graph");
@@ -63,8 +67,10 @@ void Recording::replay(std::span<Launch> launches, CUstream stream) {
 
 Recording* Recordings::choose(std::span<Launch> launches, int64_t batch, Traffic& traffic) {
     uint64_t fingerprint = 1;
-    for (const Launch& launch : launches) fingerprint = (fingerprint ^ std::hash<CUfunction>()(launch.function)) * 0x9e3779b97f4a7c15U;
-    const auto found = std::ranges::find_if(kept_, [&](const Recording& recording) { return recording.fits(launches); });
+    for (const Launch& launch : launches)
+        fingerprint = (fingerprint ^ std::hash<CUfunction>()(launch.function)) * 0x9e3779b97f4a7c15U;
+    const auto found =
+        std::ranges::find_if(kept_, [&](const Recording& recording) { return recording.fits(launches); });
     const Launching choice = policy_.choose(batch, fingerprint, found != kept_.end());
     if (choice == Launching::direct) return nullptr;
     if (choice == Launching::replay) {

@@ -12,9 +12,13 @@ jobs::Marks marks_for(const Tensor& mask, const Tiling& tiling) {
             .band_tokens = tiling.band_tokens};
 }
 
-int64_t band_bytes(const jobs::Marks& marks) { return marks.count(marks.band_count) * static_cast<int64_t>(sizeof(jobs::Mark)); }
+int64_t band_bytes(const jobs::Marks& marks) {
+    return marks.count(marks.band_count) * static_cast<int64_t>(sizeof(jobs::Mark));
+}
 
-int64_t marks_bytes(const jobs::Marks& marks) { return round_up(band_bytes(marks) + marks.count(marks.token_count) * 8, kChunkBytes); }
+int64_t marks_bytes(const jobs::Marks& marks) {
+    return round_up(band_bytes(marks) + marks.count(marks.token_count) * 8, kChunkBytes);
+}
 
 jobs::Marks mark(Queue& queue, const Tensor& mask, jobs::Marks shape, std::byte* memory) {
     shape.bands = reinterpret_cast<jobs::Mark*>(memory);
@@ -40,7 +44,8 @@ ShownKeys::ShownKeys(Queue& queue, const Tensor& mask) {
     bits_.resize(batches_ * blocks_);
     const int64_t count = shape.count(shape.band_count);
     for (int64_t index = 0; index < count; ++index)
-        bits_[index / (count / batches_) * blocks_ + index % blocks_] |= reinterpret_cast<const jobs::Mark*>(place.host)[index].seen_by_any;
+        bits_[index / (count / batches_) * blocks_ + index % blocks_] |=
+            reinterpret_cast<const jobs::Mark*>(place.host)[index].seen_by_any;
 }
 
 }  // namespace tilewise::cuda

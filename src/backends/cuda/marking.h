@@ -20,7 +20,9 @@ public:
     // Waits for the device.
     ShownKeys(Queue& queue, const Tensor& mask);
 
-    uint64_t in_block(int64_t batch, int64_t block) const { return bits_[(batches_ > 1 ? batch : 0) * blocks_ + (blocks_ > 1 ? block : 0)]; }
+    uint64_t in_block(int64_t batch, int64_t block) const {
+        return bits_[(batches_ > 1 ? batch : 0) * blocks_ + (blocks_ > 1 ? block : 0)];
+    }
 
 private:
     int64_t batches_ = 0;

@@ -18,7 +18,9 @@ std::unique_ptr<Event> copy(size_t bytes, Start start) {
 }  // namespace
 
 void FreeMemory::operator()(std::byte* data) const noexcept {
-    release_on_gpu([&](const Driver& driver) { is_pinned ? driver.cuMemFreeHost(data) : driver.cuMemFree(address_of(data)); });
+    release_on_gpu([&](const Driver& driver) {
+        is_pinned ? driver.cuMemFreeHost(data) : driver.cuMemFree(address_of(data));
+    });
 }
 
 Memory device_memory(int64_t bytes) {
@@ -39,19 +41,25 @@ HeldBuffer::HeldBuffer(std::byte* data, int64_t size) : data_(data), size_(size)
     const Current current;
     for (const std::byte* end : {data, data + (size - 1)}) {
         int device = -1;
-        if (Driver::get().cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address_of(end)) != CUDA_SUCCESS)
+        if (Driver::get().cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                                address_of(end)) != CUDA_SUCCESS)
             reject(end == data ? "data: it is not in" : "size: it reaches out of", " a CUDA device's memory");
         if (device != Gpu::get().device)
-            reject("data: it is on CUDA device ", device, ", but this process computes on device ", Gpu::get().device);
+            reject("data: it is on CUDA device ", device, ", but this process computes on device ",
+                   Gpu::get().device);
     }
 }
 
 std::unique_ptr<Event> HeldBuffer::write(int64_t offset, std::span<const std::byte> source) {
-    return copy(source.size(), [&](const Driver& driver) { return driver.cuMemcpyHtoDAsync(address_of(data_ + offset), source.data(), source.size(), nullptr); });
+    return copy(source.size(), [&](const Driver& driver) {
+        return driver.cuMemcpyHtoDAsync(address_of(data_ + offset), source.data(), source.size(), nullptr);
+    });
 }
 
 std::unique_ptr<Event> HeldBuffer::read(int64_t offset, std::span<std::byte> target) const {
-    return copy(target.size(), [&](const Driver& driver) { return driver.cuMemcpyDtoHAsync(target.data(), address_of(data_ + offset), target.size(), nullptr); });
+    return copy(target.size(), [&](const Driver& driver) {
+        return driver.cuMemcpyDtoHAsync(target.data(), address_of(data_ + offset), target.size(), nullptr);
+    });
 }
 
 }  // namespace tilewise::cuda

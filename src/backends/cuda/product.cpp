@@ -14,14 +14,16 @@ void upload_weights(const Matmul& op, Queue& queue, jobs::Product& job) {
     like.shape[1] = std::ssize(chosen);
     like.stride[1] = 1;
     const Staged staged(queue.bulk(), like);
-    for (int64_t place = 0; const int64_t matrix : chosen) copy_tensor(slice(op.weights, 1, matrix, 1), slice(staged.host, 1, place++, 1));
+    for (int64_t place = 0; const int64_t matrix : chosen)
+        copy_tensor(slice(op.weights, 1, matrix, 1), slice(staged.host, 1, place++, 1));
     queue.uploads().add(staged.place(), staged.bytes());
     job.weights = view_of(staged.device);
     if (!op.experts) return;
 
     const Place numbers = queue.bulk().take(4 * op.rows());
     for (int64_t row = 0; row < op.rows(); ++row)
-        write_unaligned(numbers.host + 4 * row, narrow(std::ranges::lower_bound(chosen, op.matrix_of(row)) - chosen.begin()));
+        write_unaligned(numbers.host + 4 * row,
+                        narrow(std::ranges::lower_bound(chosen, op.matrix_of(row)) - chosen.begin()));
     queue.uploads().add(numbers, 4 * op.rows());
     job.experts = {numbers.device, {4 * op.out.shape[2], 4}};
 }
@@ -44,7 +46,8 @@ void encode(const Matmul& op, Queue& queue) {
         job.experts = input_indices(queue, op.experts);
     }
     const int64_t groups = op.experts ? op.rows() : ceil_div(op.rows(), jobs::kProductTokens);
-    queue.launch({"product"}, job, ceil_div(groups * ceil_div(op.outputs(), jobs::kProductOutputs), kOpThreads / kLanes));
+    queue.launch({"product"}, job,
+                 ceil_div(groups * ceil_div(op.outputs(), jobs::kProductOutputs), kOpThreads / kLanes));
     out.deliver();
 }
 

@@ -32,16 +32,22 @@ void Queue::download(const Transfer& transfer) {
     deliver(bytes_at(place.host, bytes), bytes_at(transfer.host.data(), bytes));
 }
 
-void Queue::add_launch(const Kernel& kernel, std::span<const std::byte> job, int64_t most_blocks, int processors) {
+void Queue::add_launch(const Kernel& kernel, std::span<const std::byte> job, int64_t most_blocks,
+                       int processors) {
     const LoadedKernel loaded = load_kernel(kernel);
     const int64_t blocks = std::clamp<int64_t>(most_blocks, 1, int64_t{processors} * loaded.resident_blocks);
-    launches_.push_back({loaded.function, static_cast<unsigned>(blocks), static_cast<unsigned>(kernel.threads),
-                         static_cast<unsigned>(kernel.shared_bytes), {job.begin(), job.end()}});
+    launches_.push_back({loaded.function,
+                         static_cast<unsigned>(blocks),
+                         static_cast<unsigned>(kernel.threads),
+                         static_cast<unsigned>(kernel.shared_bytes),
+                         {job.begin(), job.end()}});
 }
 
 void Queue::require_no_capture() const {
     if (is_captured_)
-        throw Unsupported("stream: it is being captured, so a call cannot wait for it; all of its tensors, the indices too, must be on the GPU");
+        throw Unsupported(
+            "stream: it is being captured, so a call cannot wait for it; all of its tensors, the indices "
+            "too, must be on the GPU");
 }
 
 void Queue::start(Recording* recording) {

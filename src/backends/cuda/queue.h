@@ -37,7 +37,8 @@ public:
 
     // The kernels loop, so a launch gets no more blocks than `processors` SMs run at once.
     template <class Job>
-    void launch(const Kernel& kernel, const Job& job, int64_t most_blocks, int processors = Gpu::get().processors) {
+    void launch(const Kernel& kernel, const Job& job, int64_t most_blocks,
+                int processors = Gpu::get().processors) {
         add_launch(kernel, std::as_bytes(std::span(&job, 1)), most_blocks, processors);
     }
 
@@ -47,8 +48,8 @@ public:
     // Runs the work so far to its end. Throws Unsupported if the stream is being captured.
     void drain();
 
-    // Starts what is due, as a graph if `replayed_batch` is set and the policy agrees. If host memory is involved,
-    // it also waits and delivers. What was downloaded can be read until the queue is used again.
+    // Starts what is due, as a graph if `replayed_batch` is set and the policy agrees. If host memory is
+    // involved, it also waits and delivers. What was downloaded can be read until the queue is used again.
     void finish(std::optional<int64_t> replayed_batch = std::nullopt);
 
     // After an exception.
@@ -58,7 +59,8 @@ public:
     void require_no_fault() const;
 
 private:
-    void add_launch(const Kernel& kernel, std::span<const std::byte> job, int64_t most_blocks, int processors);
+    void add_launch(const Kernel& kernel, std::span<const std::byte> job, int64_t most_blocks,
+                    int processors);
     void start(Recording* recording = nullptr);
     void wait();
     void require_no_capture() const;

@@ -3,11 +3,14 @@
 namespace tilewise::cuda {
 namespace {
 
-constexpr bool same(RowOp::Kind ours, jobs::RowKind theirs) { return static_cast<int>(ours) == static_cast<int>(theirs); }
+constexpr bool same(RowOp::Kind ours, jobs::RowKind theirs) {
+    return static_cast<int>(ours) == static_cast<int>(theirs);
+}
 
-static_assert(same(RowOp::Kind::rms_norm, jobs::RowKind::rms_norm) && same(RowOp::Kind::add, jobs::RowKind::add) &&
-              same(RowOp::Kind::product, jobs::RowKind::product) && same(RowOp::Kind::silu, jobs::RowKind::silu) &&
-              same(RowOp::Kind::gelu, jobs::RowKind::gelu));
+static_assert(same(RowOp::Kind::rms_norm, jobs::RowKind::rms_norm) &&
+              same(RowOp::Kind::add, jobs::RowKind::add) &&
+              same(RowOp::Kind::product, jobs::RowKind::product) &&
+              same(RowOp::Kind::silu, jobs::RowKind::silu) && same(RowOp::Kind::gelu, jobs::RowKind::gelu));
 
 }  // namespace
 
@@ -21,9 +24,15 @@ void encode(const RowOp& op, Queue& queue) {
         return view;
     };
     Output out(queue, op.out);
-    const jobs::Rows job{broadcast(op.first), broadcast(op.second), out.view(), {narrow(shape[0]), narrow(shape[1]), narrow(shape[2])},
-                         static_cast<jobs::RowKind>(op.kind), op.kind == RowOp::Kind::rms_norm ? narrow(shape[3]) : 8 * kOpThreads, op.epsilon};
-    queue.launch({.module = "rows", .shared_bytes = kOpThreads / kLanes * sizeof(double)}, job, op.rows() * ceil_div(shape[3], job.block_values));
+    const jobs::Rows job{broadcast(op.first),
+                         broadcast(op.second),
+                         out.view(),
+                         {narrow(shape[0]), narrow(shape[1]), narrow(shape[2])},
+                         static_cast<jobs::RowKind>(op.kind),
+                         op.kind == RowOp::Kind::rms_norm ? narrow(shape[3]) : 8 * kOpThreads,
+                         op.epsilon};
+    queue.launch({.module = "rows", .shared_bytes = kOpThreads / kLanes * sizeof(double)}, job,
+                 op.rows() * ceil_div(shape[3], job.block_values));
     out.deliver();
 }
 

@@ -58,17 +58,22 @@ void Copies::add_alone(Place place, int64_t bytes) {
 
 template <class Start>
 int64_t Copies::start_all(Start start) {
-    for (const Copy& copy : copies_) Gpu::check(start(copy.place.host, address_of(copy.place.device), copy.bytes), "copying");
+    for (const Copy& copy : copies_)
+        Gpu::check(start(copy.place.host, address_of(copy.place.device), copy.bytes), "copying");
     copies_.clear();
     return std::exchange(bytes_, 0);
 }
 
 int64_t Copies::upload(CUstream stream) {
-    return start_all([&](std::byte* host, CUdeviceptr device, int64_t bytes) { return Driver::get().cuMemcpyHtoDAsync(device, host, bytes, stream); });
+    return start_all([&](std::byte* host, CUdeviceptr device, int64_t bytes) {
+        return Driver::get().cuMemcpyHtoDAsync(device, host, bytes, stream);
+    });
 }
 
 int64_t Copies::download(CUstream stream) {
-    return start_all([&](std::byte* host, CUdeviceptr device, int64_t bytes) { return Driver::get().cuMemcpyDtoHAsync(host, device, bytes, stream); });
+    return start_all([&](std::byte* host, CUdeviceptr device, int64_t bytes) {
+        return Driver::get().cuMemcpyDtoHAsync(host, device, bytes, stream);
+    });
 }
 
 }  // namespace tilewise::cuda

@@ -15,13 +15,15 @@ std::optional<Format> half_for(const Attention& op) {
     };
     if (both_among({Format::f16, Format::f8_e4m3})) return Format::f16;
     // Two bf16 values cannot hold an f32.
-    if (op.q.format != Format::f32 && both_among({Format::bf16, Format::f8_e4m3, Format::q8_0, Format::q4_0})) return Format::bf16;
+    if (op.q.format != Format::f32 && both_among({Format::bf16, Format::f8_e4m3, Format::q8_0, Format::q4_0}))
+        return Format::bf16;
     return std::nullopt;
 }
 
 // `tile` has all but its shared memory's layout.
 TileKernel laid_out(TileKernel tile, int scaled_keys) {
-    const auto scales = static_cast<int>(tile.tile_bytes + sizeof(jobs::Notes) + tile.shape.rows * sizeof(jobs::RowTerms));
+    const auto scales =
+        static_cast<int>(tile.tile_bytes + sizeof(jobs::Notes) + tile.shape.rows * sizeof(jobs::RowTerms));
     tile.scales_offset = scaled_keys > 0 ? scales : 0;
     tile.kernel.shared_bytes = scales + scaled_keys * tile.kernel.width / kQuantBlock * 4;
     tile.shape.most_splits = tile.tile_bytes / tile.state_bytes;
@@ -32,7 +34,9 @@ TileKernel plain_tile(const Attention& op) {
     constexpr int kWarps = jobs::kPlainRows / 2;
     constexpr int kStateBytes = jobs::state_bytes(jobs::kPlainWidth);
     return laid_out({.kernel = {.module = "plain_tile", .threads = kWarps * kLanes},
-                     .shape = {.rows = jobs::kPlainRows, .slices = static_cast<int>(ceil_div(op.value_size(), jobs::kPlainWidth)), .most_waves = 2},
+                     .shape = {.rows = jobs::kPlainRows,
+                               .slices = static_cast<int>(ceil_div(op.value_size(), jobs::kPlainWidth)),
+                               .most_waves = 2},
                      .state_bytes = kStateBytes,
                      .tile_bytes = jobs::kPlainRows * kStateBytes + kWarps * jobs::kPlainWarpBytes},
                     0);
@@ -42,8 +46,10 @@ class MatrixTiles {
 public:
     MatrixTiles(const Attention& op, Format half)
         : half_(half),
-          width_(static_cast<int>(std::bit_ceil<uint64_t>(std::max<int64_t>({op.key_size(), op.value_size(), kPanelValues})))),
-          pairs_rows_(op.q.format == Format::f32 || op.out.format == Format::f32 || (op.q.format == Format::f16 && half == Format::bf16)),
+          width_(static_cast<int>(
+              std::bit_ceil<uint64_t>(std::max<int64_t>({op.key_size(), op.value_size(), kPanelValues})))),
+          pairs_rows_(op.q.format == Format::f32 || op.out.format == Format::f32 ||
+                      (op.q.format == Format::f16 && half == Format::bf16)),
           scales_keys_(info(op.k.format).quantized()) {}
 
     TileKernel low(int warps) const {
@@ -55,14 +61,21 @@ public:
     TileKernel tall(int warps, bool may_use_warpgroups) const {
         constexpr int kKeys = kBlockKeys;
         const int rows = warps * jobs::kWarpRows;
-        return make(may_use_warpgroups && !scales_keys_ ? "warpgroup_tile" : "warp_tile", warps, {TileKind::tall, rows, 1, kKeys, warps == 4 ? 3 : 1},
+        return make(may_use_warpgroups && !scales_keys_ ? "warpgroup_tile" : "warp_tile", warps,
+                    {TileKind::tall, rows, 1, kKeys, warps == 4 ? 3 : 1},
                     std::max((rows + 2 * kKeys) * 2 * width_, rows * jobs::state_bytes(width_)), kKeys);
     }
 
 private:
     TileKernel make(std::string_view name, int warps, TileShape shape, int tile_bytes, int keys) const {
         if (pairs_rows_) shape.rows /= 2;
-        return laid_out({{name, name, half_, width_, warps * kLanes}, shape, jobs::state_bytes(width_), tile_bytes, 0, pairs_rows_}, scales_keys_ ? keys : 0);
+        return laid_out({{name, name, half_, width_, warps * kLanes},
+                         shape,
+                         jobs::state_bytes(width_),
+                         tile_bytes,
+                         0,
+                         pairs_rows_},
+                        scales_keys_ ? keys : 0);
     }
 
     Format half_;
@@ -77,8 +90,11 @@ std::vector<TileKernel> tiles_for(const Attention& op, const GpuTraits& gpu, Tec
     };
     if (const std::optional<Format> half = half_for(op)) {
         const MatrixTiles matrices(op, *half);
-        for (int warps = jobs::kLowThreads / kLanes; techniques.low_tile && warps > 0 && tiles.empty(); --warps) add_if_it_fits(matrices.low(warps));
-        for (int warps = 4; techniques.matrices && warps <= jobs::kTallThreads / kLanes; warps += 4) add_if_it_fits(matrices.tall(warps, gpu.uses_warpgroups));
+        for (int warps = jobs::kLowThreads / kLanes; techniques.low_tile && warps > 0 && tiles.empty();
+             --warps)
+            add_if_it_fits(matrices.low(warps));
+        for (int warps = 4; techniques.matrices && warps <= jobs::kTallThreads / kLanes; warps += 4)
+            add_if_it_fits(matrices.tall(warps, gpu.uses_warpgroups));
     }
     if (tiles.empty() || tiles.back().shape.kind == TileKind::low) tiles.push_back(plain_tile(op));
     return tiles;
@@ -86,12 +102,14 @@ std::vector<TileKernel> tiles_for(const Attention& op, const GpuTraits& gpu, Tec
 
 }  // namespace
 
-std::vector<AttentionLaunch> plan_attention(const Attention& op, const GpuTraits& gpu, Techniques techniques) {
+std::vector<AttentionLaunch> plan_attention(const Attention& op, const GpuTraits& gpu,
+                                            Techniques techniques) {
     const std::vector<TileKernel> tiles = tiles_for(op, gpu, techniques);
     std::vector<TileShape> shapes(tiles.size());
     std::ranges::transform(tiles, shapes.begin(), &TileKernel::shape);
     std::vector<AttentionLaunch> launches;
-    for (const Grid& grid : plan_grids(op, shapes, gpu.processors, techniques)) launches.push_back({tiles[grid.shape], grid});
+    for (const Grid& grid : plan_grids(op, shapes, gpu.processors, techniques))
+        launches.push_back({tiles[grid.shape], grid});
     return launches;
 }
 

@@ -1,5 +1,6 @@
-// Which kernels serve an attention, and with how much shared memory. It is a pure function, so it can be asked
-// about any GPU on any machine. Strides and alignment play no part, so a sequence's bits do not depend on them.
+// Which kernels serve an attention, and with how much shared memory. It is a pure function, so it can be
+// asked about any GPU on any machine. Strides and alignment play no part, so a sequence's bits do not depend
+// on them.
 #pragma once
 
 #include "backends/cuda/kernel_table.h"

@@ -8,7 +8,7 @@ namespace {
 // Smaller inputs cost less to send again than to look for.
 constexpr int64_t kLeastRememberedBytes = 16'384;
 
-jobs::Indices indices_of(const Tensor& tensor) {
+jobs::Indices indices_at(const Tensor& tensor) {
     return {tensor.data, {tensor.stride[2], tensor.stride[3]}, tensor.format == Format::i64 ? 1 : 0};
 }
 
@@ -23,7 +23,8 @@ Tensor stage_pages(Queue& queue, const Sequences& sequences, int64_t page_size, 
         const int64_t first = (sequences.padding(batch) + tokens.first) / page_size;
         const int64_t count = ceil_div(sequences.padding(batch) + tokens.end, page_size) - first;
         const auto entries = [&](const Tensor& whole) {
-            return slice(slice(whole, 2, sequences.rows ? sequences.rows->index(0, batch) : batch, 1), 3, first, count);
+            return slice(slice(whole, 2, sequences.rows ? sequences.rows->index(0, batch) : batch, 1), 3,
+                         first, count);
         };
         const Tensor target = entries(staged.host);
         copy_tensor(entries(table), target);
@@ -36,9 +37,14 @@ Tensor stage_pages(Queue& queue, const Sequences& sequences, int64_t page_size, 
 
 jobs::View view_of(const Tensor& tensor) {
     const Shape& stride = tensor.stride;
-    const auto offsets = static_cast<int64_t>(address_of(tensor.data)) | stride[0] | stride[1] | stride[2] | kChunkBytes;
-    return {tensor.data, {stride[0], stride[1], stride[2], stride[3]}, tensor.format, narrow(tensor.shape[3]),
-            info(tensor.format).block_bytes, tensor.has_packed_rows() ? narrow(offsets & -offsets) : 0};
+    const auto offsets =
+        static_cast<int64_t>(address_of(tensor.data)) | stride[0] | stride[1] | stride[2] | kChunkBytes;
+    return {tensor.data,
+            {stride[0], stride[1], stride[2], stride[3]},
+            tensor.format,
+            narrow(tensor.shape[3]),
+            info(tensor.format).block_bytes,
+            tensor.has_packed_rows() ? narrow(offsets & -offsets) : 0};
 }
 
 Staged::Staged(Staging& staging, const Tensor& like) : host(packed_like(like)), device(host) {
@@ -51,7 +57,9 @@ Staged::Staged(Staging& staging, const Tensor& like) : host(packed_like(like)), 
 Tensor on_device(Queue& queue, const Tensor& tensor) {
     if (tensor.buffer != nullptr) return tensor;
     const bool is_large = spanned_bytes(tensor) >= kLeastRememberedBytes;
-    const auto identity = [](const Tensor& each) { return std::tie(each.data, each.format, each.shape, each.stride); };
+    const auto identity = [](const Tensor& each) {
+        return std::tie(each.data, each.format, each.shape, each.stride);
+    };
     for (size_t index = 0; is_large && index < queue.visitors().size(); ++index) {
         const auto& [original, copy] = queue.visitors()[index];
         if (identity(original) == identity(tensor)) return copy;
@@ -68,15 +76,18 @@ jobs::View input_view(Queue& queue, const std::optional<Tensor>& tensor) {
 }
 
 jobs::Indices input_indices(Queue& queue, const std::optional<Tensor>& tensor) {
-    return tensor ? indices_of(on_device(queue, *tensor)) : jobs::Indices{};
+    return tensor ? indices_at(on_device(queue, *tensor)) : jobs::Indices{};
 }
 
-jobs::Sequences input_sequences(Queue& queue, const Sequences& sequences, const Tensor& tensor, int64_t batches,
-                                const std::function<KeyRange(int64_t)>& tokens_in_use) {
+jobs::Sequences input_sequences(Queue& queue, const Sequences& sequences, const Tensor& tensor,
+                                int64_t batches, const std::function<KeyRange(int64_t)>& tokens_in_use) {
     const std::optional<Tensor>& table = sequences.page_table;
     jobs::Sequences job{input_indices(queue, sequences.offsets), input_indices(queue, sequences.lengths),
                         input_indices(queue, sequences.left_padding), input_indices(queue, sequences.rows)};
-    if (table) job.page_table = indices_of(table->buffer != nullptr ? *table : stage_pages(queue, sequences, tensor.shape[1], batches, tokens_in_use));
+    if (table)
+        job.page_table = indices_at(table->buffer != nullptr ? *table
+                                                             : stage_pages(queue, sequences, tensor.shape[1],
+                                                                           batches, tokens_in_use));
     job.row_count = narrow(table ? table->shape[2] : tensor.shape[0]);
     job.pages = narrow(tensor.shape[0]);
     job.slots = narrow(tensor.shape[1]);
@@ -96,7 +107,8 @@ jobs::View Output::view() const {
 void Output::deliver(int64_t parts, const std::function<Tensor(const Tensor&, int64_t)>& part) {
     if (!staged_) return;
     queue_.downloads().add(staged_->place(), staged_->bytes());
-    for (int64_t index = 0; index < parts; ++index) queue_.deliver(part(staged_->host, index), part(*tensor_, index));
+    for (int64_t index = 0; index < parts; ++index)
+        queue_.deliver(part(staged_->host, index), part(*tensor_, index));
 }
 
 }  // namespace tilewise::cuda

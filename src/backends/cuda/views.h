@@ -30,7 +30,8 @@ jobs::View input_view(Queue& queue, const std::optional<Tensor>& tensor);
 jobs::Indices input_indices(Queue& queue, const std::optional<Tensor>& tensor);
 
 // Of a page table on the host, only the entries that hold tokens_in_use(batch) are read.
-jobs::Sequences input_sequences(Queue& queue, const Sequences& sequences, const Tensor& tensor, int64_t batches = 0,
+jobs::Sequences input_sequences(Queue& queue, const Sequences& sequences, const Tensor& tensor,
+                                int64_t batches = 0,
                                 const std::function<KeyRange(int64_t)>& tokens_in_use = {});
 
 // A tensor that the next launch writes.

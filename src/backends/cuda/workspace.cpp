@@ -54,7 +54,8 @@ uint32_t* Workspace::tickets(int64_t count) {
     if (grow(tickets_, count * 4)) {
         const Driver& driver = Driver::get();
         const int64_t size = std::exchange(tickets_.size, 0);  // until they are cleared
-        Gpu::check(driver.cuMemsetD8Async(address_of(tickets_.memory.get()), 0, size, Gpu::own_stream()), "clearing memory");
+        Gpu::check(driver.cuMemsetD8Async(address_of(tickets_.memory.get()), 0, size, Gpu::own_stream()),
+                   "clearing memory");
         Gpu::check(driver.cuStreamSynchronize(Gpu::own_stream()), "clearing memory");
         tickets_.size = size;
     }

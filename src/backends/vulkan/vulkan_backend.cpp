@@ -1,21 +1,12 @@
 #include "backends/vulkan/vulkan_backend.h"
 
+#include "backends/refusals.h"
 #include "backends/vulkan/held_buffer.h"
 #include "backends/vulkan/ops.h"
 #include "core/error.h"
 
 namespace tilewise::vulkan {
 namespace {
-
-// Shaders read a value, or a quantized block's scale, in one piece.
-std::optional<std::string> why_not_aligned(std::string_view name, const Tensor& tensor) {
-    const int64_t alignment = info(tensor.format).alignment();
-    auto offsets = static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data));
-    for (const int64_t stride : tensor.stride) offsets |= stride;
-    if (offsets % alignment == 0) return std::nullopt;
-    return text(name, ": in a device buffer, its data and strides must be multiples of ", alignment,
-                " bytes");
-}
 
 std::optional<std::string> why_not_this(const Attention& op) {
     if ((op.k.buffer == nullptr) == (op.v.buffer == nullptr)) return std::nullopt;
@@ -94,10 +85,7 @@ DeviceStatus VulkanBackend::status() const {
 
 std::optional<std::string> VulkanBackend::why_not(OpRef op) {
     std::optional<std::string> reason = std::visit([](const auto* each) { return why_not_this(*each); }, op);
-    for_each_tensor(op, [&](std::string_view name, const Tensor& tensor, Access) {
-        if (!reason && tensor.buffer != nullptr) reason = why_not_aligned(name, tensor);
-    });
-    return reason;
+    return reason ? reason : why_not_aligned(op);
 }
 
 std::unique_ptr<DeviceBuffer> VulkanBackend::allocate(int64_t bytes) {

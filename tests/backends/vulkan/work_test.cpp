@@ -16,7 +16,8 @@ using vulkan::VulkanBackend;
 using Work = BackendTest;
 
 std::vector<BackendUnderTest> staging_backend() {
-    std::vector<BackendUnderTest> backends = gpu_backends();
+    std::vector<BackendUnderTest> backends;
+    if (gpu_under_test() == Device::vulkan) backends = gpu_backends();
     if (!backends.empty()) backends.resize(1);
     return backends;
 }

@@ -26,7 +26,7 @@ TILEWISE_DEVICE jobs::Target target_of(const jobs::Append& job, int row, int col
         return jobs::Target{kNoSlot};
     };
     const int batch = job.added.offsets.data != nullptr ? batch_at(job, column) : row;
-    const Place source = place_of(job.added, batch, job.fault);
+    const Extent source = extent_of(job.added, batch, job.fault);
     const int token = column - source.start;
     if (token < 0 || token >= source.length) return {kNoSlot};
 
@@ -37,45 +37,54 @@ TILEWISE_DEVICE jobs::Target target_of(const jobs::Append& job, int row, int col
         if (slot == kNoSlot) return {kNoSlot};
         if (slot < 0 || slot >= int64_t{cached.pages} * cached.slots) return refuse(Fault::slot_mapping);
     } else {
-        const Place place = place_of(cached, batch, job.fault);
-        const int before = cached.lengths.data != nullptr ? place.length : 0;
-        if (place.room < 0) return {kNoSlot};
-        if (source.length > place.room - before) return refuse(Fault::lengths);
-        const Slot found = slot_of(cached, place.row, place.start + before + token);
+        const Extent extent = extent_of(cached, batch, job.fault);
+        const int before = cached.lengths.data != nullptr ? extent.length : 0;
+        if (extent.room < 0) return {kNoSlot};
+        if (source.length > extent.room - before) return refuse(Fault::lengths);
+        const RawSlot found = slot_of(cached, extent.row, extent.start + before + token);
         if (!is_usable(found, cached, job.fault)) return {kNoSlot};
         slot = int64_t{found.row.low} * cached.slots + found.column;
-        position = place.padding + before + token;
+        position = extent.padding + before + token;
     }
     position = index_or(job.rotary_positions, row, column, position);
-    if (job.cosines.data != nullptr && (position < 0 || position >= job.positions)) return refuse(Fault::rotary_positions);
+    if (job.cosines.data != nullptr && (position < 0 || position >= job.positions))
+        return refuse(Fault::rotary_positions);
     return {slot, batch, static_cast<int>(position)};
 }
 
-TILEWISE_DEVICE int64_t source_slots(const jobs::Append& job) { return int64_t{job.added.pages} * job.added.slots; }
+TILEWISE_DEVICE int64_t source_slots(const jobs::Append& job) {
+    return int64_t{job.added.pages} * job.added.slots;
+}
 
 TILEWISE_DEVICE void find_targets(const jobs::Append& job) {
     const int64_t first = grid_warp_index() * kLanes + lane_index();
     // A sequence with wrong offsets may own no slot.
-    for (int64_t batch = first; batch < job.batches; batch += grid_warps() * kLanes) place_of(job.added, static_cast<int>(batch), job.fault);
+    for (int64_t batch = first; batch < job.batches; batch += grid_warps() * kLanes)
+        extent_of(job.added, static_cast<int>(batch), job.fault);
     for (int64_t slot = first; slot < source_slots(job); slot += grid_warps() * kLanes)
-        job.targets[slot] = target_of(job, static_cast<int>(slot / job.added.slots), static_cast<int>(slot % job.added.slots));
+        job.targets[slot] = target_of(job, static_cast<int>(slot / job.added.slots),
+                                      static_cast<int>(slot % job.added.slots));
 }
 
-TILEWISE_DEVICE float rotated_value(const jobs::Append& job, const jobs::View& source, const std::byte* row, int index, int position) {
+TILEWISE_DEVICE float rotated_value(const jobs::Append& job, const jobs::View& source, const std::byte* row,
+                                    int index, int position) {
     const int pairs = job.cosines.size;
     const bool is_second = job.is_interleaved != 0 ? index % 2 == 1 : index >= pairs;
     const int pair = job.is_interleaved != 0 ? index / 2 : index % pairs;
     const int gap = job.is_interleaved != 0 ? 1 : pairs;
     const float sine = value_at(job.sines, job.sines.row(0, 0, position), pair);
     const float other = value_at(source, row, is_second ? index - gap : index + gap);
-    return fmaf(value_at(source, row, index), value_at(job.cosines, job.cosines.row(0, 0, position), pair), is_second ? other * sine : -other * sine);
+    return fmaf(value_at(source, row, index), value_at(job.cosines, job.cosines.row(0, 0, position), pair),
+                is_second ? other * sine : -other * sine);
 }
 
 template <Format kFormat>
 TILEWISE_DEVICE int nearest_code(float level) {
     using Layout = BlockLayout<kFormat>;
     if constexpr (kFormat == Format::iq4_nl) {
-        const auto distance = [=](int code) { return fabsf(static_cast<float>(LevelTable{kIq4Table.low, kIq4Table.high}(code, 0)) - level); };
+        const auto distance = [=](int code) {
+            return fabsf(static_cast<float>(LevelTable{kIq4Table.low, kIq4Table.high}(code, 0)) - level);
+        };
         int best = 0;
         for (int code = 1; code < 16; ++code) best = distance(code) < distance(best) ? code : best;
         return best;
@@ -97,7 +106,8 @@ TILEWISE_DEVICE void encode_block(float value, std::byte* block) {
     if constexpr (Layout::kHasMinimum) {
         scale = (highest - lowest) / ((1 << Layout::kCodeBits) - 1);
     } else if constexpr (Layout::kCodeBits != 8) {
-        scale = extreme / static_cast<float>(kFormat == Format::iq4_nl ? static_cast<int8_t>(kIq4Table.low) : -Layout::kZeroCode);
+        scale = extreme / static_cast<float>(kFormat == Format::iq4_nl ? static_cast<int8_t>(kIq4Table.low)
+                                                                       : -Layout::kZeroCode);
     }
     if (ptx::ballot(std::isnan(value)) != 0) scale = NAN;
     const bool is_finite = fabsf(scale) < kInfinity;
@@ -105,14 +115,18 @@ TILEWISE_DEVICE void encode_block(float value, std::byte* block) {
     const int code = is_finite ? nearest_code<kFormat>(scale == 0 ? 0.0F : (value - minimum) / scale) : 0;
 
     const int lane = lane_index();
-    if (lane < (Layout::kHasMinimum ? 2 : 1)) at<uint16_t>(block + 2 * lane) = static_cast<uint16_t>(ptx::pack<Format::f16>(lane == 0 ? scale : minimum, 0));
+    if (lane < (Layout::kHasMinimum ? 2 : 1))
+        at<uint16_t>(block + 2 * lane) =
+            static_cast<uint16_t>(ptx::pack<Format::f16>(lane == 0 ? scale : minimum, 0));
     if constexpr (Layout::kCodeBits == 8) {
         at<int8_t>(block + Layout::kCodes + lane) = static_cast<int8_t>(code);
     } else {
         const int upper = ptx::shuffle_xor(code, 16);
         const uint32_t fifth_bits = ptx::ballot(code > 0xf);
-        if (lane < 16) at<uint8_t>(block + Layout::kCodes + lane) = static_cast<uint8_t>((code & 0xf) | upper << 4);
-        if (Layout::kCodeBits == 5 && lane < 4) at<uint8_t>(block + Layout::kFifthBits + lane) = static_cast<uint8_t>(fifth_bits >> (8 * lane));
+        if (lane < 16)
+            at<uint8_t>(block + Layout::kCodes + lane) = static_cast<uint8_t>((code & 0xf) | upper << 4);
+        if (Layout::kCodeBits == 5 && lane < 4)
+            at<uint8_t>(block + Layout::kFifthBits + lane) = static_cast<uint8_t>(fifth_bits >> (8 * lane));
     }
 }
 
@@ -124,28 +138,34 @@ TILEWISE_DEVICE void write_token(const jobs::Append& job, int64_t slot, int part
         const jobs::View& cache = job.sides[side].cache;
         const int groups = (cache.size - 1) / kLanes + 1;
         const int rotated = side == 0 ? 2 * job.cosines.size : 0;
-        for (int64_t piece = part * block_warps() + warp_index(); piece < int64_t{job.heads} * groups; piece += job.parts * block_warps()) {
+        for (int64_t piece = part * block_warps() + warp_index(); piece < int64_t{job.heads} * groups;
+             piece += job.parts * block_warps()) {
             const auto head = static_cast<int>(piece / groups);
             const auto group = static_cast<int>(piece % groups);
             const int index = group * kLanes + lane_index();
             if (index >= cache.size) continue;
             const std::byte* from = source.row(slot / job.added.slots, slot % job.added.slots, head);
             std::byte* to = cache.row(target.slot / job.cached.slots, target.slot % job.cached.slots, head);
-            const float value = (index < rotated ? rotated_value(job, source, from, index, target.position) : value_at(source, from, index)) /
+            const float value = (index < rotated ? rotated_value(job, source, from, index, target.position)
+                                                 : value_at(source, from, index)) /
                                 value_or(job.sides[side].descales, target.batch, head, 1);
-            if (!with_quantized_cache(cache.format, [&](auto tag) { encode_block<decltype(tag)::value>(value, to + group * cache.strides[3]); }))
+            if (!with_quantized_cache(cache.format, [&](auto tag) {
+                    encode_block<decltype(tag)::value>(value, to + group * cache.strides[3]);
+                }))
                 store_value(cache, to, index, value);
         }
     }
 }
 
 TILEWISE_DEVICE void write_tokens(const jobs::Append& job) {
-    for (int64_t piece = ptx::block_index(); piece < source_slots(job) * job.parts; piece += ptx::grid_blocks()) {
+    for (int64_t piece = ptx::block_index(); piece < source_slots(job) * job.parts;
+         piece += ptx::grid_blocks()) {
         const int64_t slot = piece / job.parts;
         const int64_t target = job.targets[slot].slot;
         if (target == kNoSlot) continue;
         bool is_overwritten = false;
-        for (int64_t later = slot + 1 + ptx::thread_index(); later < source_slots(job); later += ptx::block_threads())
+        for (int64_t later = slot + 1 + ptx::thread_index(); later < source_slots(job);
+             later += ptx::block_threads())
             is_overwritten |= job.targets[later].slot == target;
         if (!ptx::sync_block_any(is_overwritten)) write_token(job, slot, static_cast<int>(piece % job.parts));
     }

@@ -1,5 +1,5 @@
-// What the host tells the kernels. Each takes one job, by value. A job holds no length that could change while
-// a graph is replayed.
+// What the host tells the kernels. Each takes one job, by value. A job holds no length that could change
+// while a graph is replayed.
 #pragma once
 
 #include "backends/cuda/kernels/panels.h"
@@ -95,7 +95,7 @@ constexpr int kWarpRows = 16;  // in a tall tile
 constexpr int kTallThreads = 256;
 constexpr int kPlainRows = 16;
 constexpr int kPlainWidth = 256;  // the columns of V that a plain tile sums
-constexpr int kPlainWarpBytes = kBlockKeys * 16;
+constexpr int kPlainWarpBytes = 2 * kBlockKeys * 16;
 
 // The steps that each warp of a low tile has on their way.
 constexpr int low_stages(int width) { return width == 64 ? 4 : width == 128 ? 3 : 2; }

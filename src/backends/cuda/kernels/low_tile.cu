@@ -1,5 +1,6 @@
 // Decode. Keys lie on the MMA's tall side and the tile's 8 rows on its narrow one: S' = K Q' and O' = V' P'.
-// Each warp walks steps of 16 keys by itself, through a ring of copies, so the loop has no block-wide barrier.
+// Each warp walks steps of 16 keys by itself, through a ring of copies, so the loop has no block-wide
+// barrier.
 #include "backends/cuda/kernels/attention/attend.h"
 #include "backends/cuda/kernels/attention/operands.h"
 
@@ -18,7 +19,7 @@ public:
 
         // The page numbers of the first steps are all asked for before any is needed.
         Step steps[kStages + 1];
-        Slot slots[kStages + 1];
+        RawSlot slots[kStages + 1];
         TILEWISE_UNROLL
         for (int stage = 0; stage <= kStages; ++stage) {
             steps[stage] = walker.next(job, tile);
@@ -32,7 +33,8 @@ public:
 
         prepare_queries<kHalf, kWidth, 1>(job, tile, ptx::shared_memory(), jobs::kLowRows);
         ptx::sync_block();
-        const int rows[2] = {tile_row_of<1>(job, lane_index() % 4 * 2), tile_row_of<1>(job, lane_index() % 4 * 2 + 1)};
+        const int rows[2] = {tile_row_of<1>(job, lane_index() % 4 * 2),
+                             tile_row_of<1>(job, lane_index() % 4 * 2 + 1)};
         Softmax<Layout> softmax(job, tile, rows[0], rows[1]);
         float sums[kWidth / 16][4]{};
 
@@ -64,16 +66,23 @@ private:
     static constexpr int kQueryBytes = jobs::kLowRows * Rows::kRowBytes;
     static constexpr int kRingBytes = 2 * kStages * Rows::kMatrixBytes;
 
-    static TILEWISE_DEVICE std::byte* ring() { return ptx::shared_memory() + kQueryBytes + warp_index() * kRingBytes; }
-    static TILEWISE_DEVICE Rows keys_in(int stage) { return {ring() + 2 * stage * Rows::kMatrixBytes, 0, kStepKeys}; }
-    static TILEWISE_DEVICE Rows values_in(int stage) { return {keys_in(stage).matrix + Rows::kMatrixBytes, 0, kStepKeys}; }
+    static TILEWISE_DEVICE std::byte* ring() {
+        return ptx::shared_memory() + kQueryBytes + warp_index() * kRingBytes;
+    }
+    static TILEWISE_DEVICE Rows keys_in(int stage) {
+        return {ring() + 2 * stage * Rows::kMatrixBytes, 0, kStepKeys};
+    }
+    static TILEWISE_DEVICE Rows values_in(int stage) {
+        return {keys_in(stage).matrix + Rows::kMatrixBytes, 0, kStepKeys};
+    }
     static TILEWISE_DEVICE float* own_scales(const jobs::Attention& job) {
         float* all = key_scales<kHalf>(job);
         return all != nullptr ? all + warp_index() * kStepKeys * Rows::kScales : nullptr;
     }
 
     // Past the last step the group is empty, which keeps the count of groups even.
-    static TILEWISE_DEVICE void fetch(const jobs::Attention& job, const Tile& tile, const Slot& slot, int stage) {
+    static TILEWISE_DEVICE void fetch(const jobs::Attention& job, const Tile& tile, const RawSlot& slot,
+                                      int stage) {
         if (ptx::ballot(slot.column >= 0) != 0) {
             keys_in(stage).fetch(job.k, cache_row(job, job.k, tile, slot));
             values_in(stage).fetch(job.v, cache_row(job, job.v, tile, slot));
@@ -91,46 +100,57 @@ private:
         return spoiled;
     }
 
-    static TILEWISE_DEVICE void score_keys(const jobs::Attention& job, const std::byte* keys, float (&scores)[4]) {
+    static TILEWISE_DEVICE void score_keys(const jobs::Attention& job, const std::byte* keys,
+                                           float (&scores)[4]) {
         const int lane = lane_index();
         const float* scales = own_scales(job);
         TILEWISE_UNROLL
         for (int block = 0; block < Rows::kScales; ++block) {
             uint32_t queries[4];
-            ptx::load_matrices(queries, ptx::shared_memory() + panel_offset(jobs::kLowRows, lane % 8, 64 * block + lane / 8 * kChunkBytes));
+            ptx::load_matrices(
+                queries, ptx::shared_memory() +
+                             panel_offset(jobs::kLowRows, lane % 8, 64 * block + lane / 8 * kChunkBytes));
             float dots[4]{};
             TILEWISE_UNROLL
             for (int half = 0; half < 2; ++half) {
                 uint32_t parts[4];
-                ptx::load_matrices(parts, keys + panel_offset(kStepKeys, lane % 16, 64 * block + 32 * half + lane / 16 * kChunkBytes));
+                ptx::load_matrices(parts,
+                                   keys + panel_offset(kStepKeys, lane % 16,
+                                                       64 * block + 32 * half + lane / 16 * kChunkBytes));
                 ptx::mma<kHalf>(dots, parts, queries[2 * half], queries[2 * half + 1]);
             }
             TILEWISE_UNROLL
             for (int cell = 0; cell < 4; ++cell) {
                 const int key = Layout::first_key() + Layout::key(cell / 2);
-                scores[cell] = fmaf(dots[cell], scales != nullptr ? scales[key * Rows::kScales + block] : 1.0F, scores[cell]);
+                scores[cell] = fmaf(
+                    dots[cell], scales != nullptr ? scales[key * Rows::kScales + block] : 1.0F, scores[cell]);
             }
         }
     }
 
-    static TILEWISE_DEVICE void sum_values(const std::byte* values, const float (&weights)[4], const float (&decays)[2], float (&sums)[kWidth / 16][4]) {
+    static TILEWISE_DEVICE void sum_values(const std::byte* values, const float (&weights)[4],
+                                           const float (&decays)[2], float (&sums)[kWidth / 16][4]) {
         const int lane = lane_index();
         const uint32_t early = ptx::transpose_matrix(ptx::pack<kHalf>(weights[0], weights[1]));
         const uint32_t late = ptx::transpose_matrix(ptx::pack<kHalf>(weights[2], weights[3]));
         TILEWISE_UNROLL
         for (int group = 0; group < kWidth / 16; ++group) {
             uint32_t parts[4];
-            ptx::load_transposed_matrices(parts, values + panel_offset(kStepKeys, lane % 8 + lane / 16 * 8, 32 * group + lane / 8 % 2 * kChunkBytes));
+            ptx::load_transposed_matrices(parts,
+                                          values + panel_offset(kStepKeys, lane % 8 + lane / 16 * 8,
+                                                                32 * group + lane / 8 % 2 * kChunkBytes));
             // An MMA rounds toward zero, which would add up over a long span.
             float added[4]{};
             ptx::mma<kHalf>(added, parts, early, late);
             TILEWISE_UNROLL
-            for (int cell = 0; cell < 4; ++cell) sums[group][cell] = fmaf(sums[group][cell], decays[cell % 2], added[cell]);
+            for (int cell = 0; cell < 4; ++cell)
+                sums[group][cell] = fmaf(sums[group][cell], decays[cell % 2], added[cell]);
         }
     }
 
     // Each warp's go where its ring was.
-    static TILEWISE_DEVICE States leave_states(const jobs::Attention& job, const Softmax<Layout>& softmax, const int (&rows)[2], const float (&sums)[kWidth / 16][4]) {
+    static TILEWISE_DEVICE States leave_states(const jobs::Attention& job, const Softmax<Layout>& softmax,
+                                               const int (&rows)[2], const float (&sums)[kWidth / 16][4]) {
         constexpr int kStateBytes = jobs::state_bytes(kWidth);
         const bool paired = job.pairs_rows != 0;
         TILEWISE_UNROLL
@@ -142,7 +162,8 @@ private:
             TILEWISE_UNROLL
             for (int eighth = 0; eighth < kWidth / 8; ++eighth) {
                 const float* pair = &sums[eighth / 2][eighth % 2 * 2];
-                at<float>(state + jobs::state_bytes(8 * eighth + lane_index() / 4)) = paired ? pair[0] + pair[1] : pair[h];
+                at<float>(state + jobs::state_bytes(8 * eighth + lane_index() / 4)) =
+                    paired ? pair[0] + pair[1] : pair[h];
             }
         }
         return {ptx::shared_memory() + kQueryBytes, kStateBytes, block_warps(), kRingBytes};

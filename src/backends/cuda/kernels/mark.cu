@@ -16,7 +16,8 @@ TILEWISE_DEVICE void mark_block(const jobs::Marking& job, int64_t index) {
     // A byte each for the keys that some token sees, that some token does not, and that have a bias.
     uint32_t found = 0;
     for (int64_t token = first_token + lane_index() / 8; token < end_token; token += kLanes / 8) {
-        const Eight mask = load_eight_values(job.mask, job.mask.row(matrix / marks.heads, matrix % marks.heads, token), first_key);
+        const Eight mask = load_eight_values(
+            job.mask, job.mask.row(matrix / marks.heads, matrix % marks.heads, token), first_key);
         uint32_t seen = 0;
         TILEWISE_UNROLL
         for (int i = 0; i < 8; ++i) {
@@ -24,7 +25,9 @@ TILEWISE_DEVICE void mark_block(const jobs::Marking& job, int64_t index) {
             seen |= 1U << i;
             if (mask.values[i] != 0) found |= 1U << 16;
         }
-        reinterpret_cast<uint8_t*>(&marks.tokens[(matrix * marks.token_count + token) * marks.blocks + block])[byte] = static_cast<uint8_t>(seen);
+        reinterpret_cast<uint8_t*>(
+            &marks.tokens[(matrix * marks.token_count + token) * marks.blocks + block])[byte] =
+            static_cast<uint8_t>(seen);
         found |= seen | (seen ^ 0xffU) << 8;
     }
     found = reduce_lanes<8>(found, [](uint32_t a, uint32_t b) { return a | b; });
@@ -37,7 +40,9 @@ TILEWISE_DEVICE void mark_block(const jobs::Marking& job, int64_t index) {
 }
 
 TILEWISE_DEVICE void mark_blocks(const jobs::Marking& job) {
-    for (int64_t index = grid_warp_index(); index < job.marks.count(job.marks.band_count); index += grid_warps()) mark_block(job, index);
+    for (int64_t index = grid_warp_index(); index < job.marks.count(job.marks.band_count);
+         index += grid_warps())
+        mark_block(job, index);
 }
 
 TILEWISE_KERNEL(mark, jobs::Marking, kOpThreads, mark_blocks)

@@ -31,13 +31,15 @@ TILEWISE_DEVICE void merge_eight(const jobs::Merge& job, int64_t row, int first)
     }
     const jobs::Part& result = job.result;
     store_eight_values(result.out, result.out.row(batch, token, head), first, sums);
-    if (first == 0 && result.lse.data != nullptr) store_value(result.lse, result.lse.row(0, batch, head), token, top + logf(total));
+    if (first == 0 && result.lse.data != nullptr)
+        store_value(result.lse, result.lse.row(0, batch, head), token, top + logf(total));
 }
 
 TILEWISE_DEVICE void merge_rows(const jobs::Merge& job) {
     const int64_t eights = ceil_div(job.result.out.size, 8);
     const int64_t pieces = eights * job.batches * job.tokens * job.heads;
-    for (int64_t piece = grid_warp_index() * kLanes + lane_index(); piece < pieces; piece += grid_warps() * kLanes)
+    for (int64_t piece = grid_warp_index() * kLanes + lane_index(); piece < pieces;
+         piece += grid_warps() * kLanes)
         merge_eight(job, piece / eights, static_cast<int>(piece % eights) * 8);
 }
 

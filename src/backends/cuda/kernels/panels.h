@@ -16,7 +16,8 @@ constexpr int panel_offset(int rows, int row, int byte) {
 }
 
 // wgmma's descriptor of the operand at this shared address: a panel_offset whose row is a multiple of 8. An
-// operand lies within one panel, so whether it is K-major or N-major, its only stride is from 8 rows to the next.
+// operand lies within one panel, so whether it is K-major or N-major, its only stride is from 8 rows to the
+// next.
 constexpr uint64_t panel_descriptor(uint32_t address) {
     constexpr uint64_t kEightRows = 8 * kPanelBytes / kChunkBytes;
     constexpr uint64_t kSwizzle128 = 1;

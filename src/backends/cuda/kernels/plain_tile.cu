@@ -21,23 +21,26 @@ public:
 
         // A float would lose digits over thousands of blocks.
         double sums[2][8]{};
+        int turn = 0;
         Walker<kBlockKeys> walker(tile, 0, 1);
         for (Step step = walker.next(job, tile); step.exists(); step = walker.next(job, tile)) {
             float scores[4]{};
             const std::byte* value_rows[2]{};
             TILEWISE_NO_UNROLL
             for (int key = lane_index(); key < kBlockKeys; key += kLanes) {
-                const Slot slot = locate_key(job, tile, step, key);
+                const RawSlot slot = locate_key(job, tile, step, key);
                 shift_in(value_rows, cache_row(job, job.v, tile, slot));
                 score_key(job, queries, cache_row(job, job.k, tile, slot), value_rows[1], scores);
             }
             float decays[2];
             softmax.weigh<Format::f32>(job, tile, step, scores, decays);
             TILEWISE_UNROLL
-            for (int i = 0; i < 2; ++i) weighted_keys()[lane_index() + Layout::key(i)] = {value_rows[i], {scores[2 * i], scores[2 * i + 1]}};
+            for (int i = 0; i < 2; ++i)
+                weighted_keys(turn)[lane_index() + Layout::key(i)] = {value_rows[i],
+                                                                      {scores[2 * i], scores[2 * i + 1]}};
             ptx::sync_warp();
-            softmax.spoil(sum_values(job, tile, step, decays, sums));
-            ptx::sync_warp();
+            softmax.spoil(sum_values(job, tile, step, weighted_keys(turn), decays, sums));
+            turn = 1 - turn;
         }
 
         TILEWISE_UNROLL
@@ -46,7 +49,8 @@ public:
             const Quad header = softmax.header(h);
             if (lane_index() == 0) at<Quad>(state) = header;
             TILEWISE_UNROLL
-            for (int i = 0; i < 8; ++i) at<float>(state + jobs::state_bytes(8 * lane_index() + i)) = static_cast<float>(sums[h][i]);
+            for (int i = 0; i < 8; ++i)
+                at<float>(state + jobs::state_bytes(8 * lane_index() + i)) = static_cast<float>(sums[h][i]);
         }
         return states;
     }
@@ -69,18 +73,24 @@ private:
         float weights[2];
     };
 
-    static TILEWISE_DEVICE WeightedKey* weighted_keys() {
-        return &at<WeightedKey>(ptx::shared_memory() + jobs::kPlainRows * kStateBytes + warp_index() * jobs::kPlainWarpBytes);
+    // Two tables take turns, so that one barrier is enough for each block of keys.
+    static TILEWISE_DEVICE WeightedKey* weighted_keys(int turn) {
+        return &at<WeightedKey>(ptx::shared_memory() + jobs::kPlainRows * kStateBytes +
+                                warp_index() * jobs::kPlainWarpBytes) +
+               turn * kBlockKeys;
     }
 
     // The scores come out whole, so the row's terms get a factor of 1.
     static TILEWISE_DEVICE Query open_row(const jobs::Attention& job, const Tile& tile, int row) {
         jobs::RowTerms terms = tile.terms_of(job, std::min(row, tile.rows - 1));
         const std::byte* q = tile.query_row(job.q, terms.token, terms.head);
-        const std::byte* qv = job.qv.data != nullptr ? tile.query_row(job.qv, terms.token, terms.head) : nullptr;
+        const std::byte* qv =
+            job.qv.data != nullptr ? tile.query_row(job.qv, terms.token, terms.head) : nullptr;
         float largest = 0;
-        for (int i = lane_index(); i < job.q.size; i += kLanes) largest = fmaxf(largest, fabsf(value_at(job.q, q, i)));
-        for (int i = lane_index(); i < job.qv.size; i += kLanes) largest = fmaxf(largest, fabsf(value_at(job.qv, qv, i)));
+        for (int i = lane_index(); i < job.q.size; i += kLanes)
+            largest = fmaxf(largest, fabsf(value_at(job.q, q, i)));
+        for (int i = lane_index(); i < job.qv.size; i += kLanes)
+            largest = fmaxf(largest, fabsf(value_at(job.qv, qv, i)));
         const int exponent = kWideExponent - exponent_of(max_lanes(largest));
         const double unit = double{power_of_two(-exponent / 2)} * power_of_two(exponent / 2 - exponent);
         const Query query{{q, unit * terms.factor}, {qv, unit * job.scale * terms.value_descale}, exponent};
@@ -90,20 +100,24 @@ private:
     }
 
     // Shifts the key's two scores into `scores`.
-    static TILEWISE_DEVICE void score_key(const jobs::Attention& job, const Query (&queries)[2], const std::byte* key, const std::byte* value, float (&scores)[4]) {
+    static TILEWISE_DEVICE void score_key(const jobs::Attention& job, const Query (&queries)[2],
+                                          const std::byte* key, const std::byte* value, float (&scores)[4]) {
         double totals[2]{};
         const int sides = key == nullptr ? 0 : job.qv.data != nullptr ? 2 : 1;
         TILEWISE_NO_UNROLL
         for (int side = 0; side < sides; ++side) {
             const jobs::View& cache = side == 0 ? job.k : job.v;
-            const Term terms[2] = {side == 0 ? queries[0].of_keys : queries[0].of_values, side == 0 ? queries[1].of_keys : queries[1].of_values};
+            const Term terms[2] = {side == 0 ? queries[0].of_keys : queries[0].of_values,
+                                   side == 0 ? queries[1].of_keys : queries[1].of_values};
             float dots[2]{};
             TILEWISE_NO_UNROLL
             for (int first = 0; first < cache.size; first += 8) {
                 const Eight cells = load_eight_of_cache(cache, side == 0 ? key : value, first);
                 TILEWISE_UNROLL
                 for (int h = 0; h < 2; ++h) {
-                    const Eight query = scaled(load_eight_values(side == 0 ? job.q : job.qv, terms[h].row, first), queries[h].exponent);
+                    const Eight query =
+                        scaled(load_eight_values(side == 0 ? job.q : job.qv, terms[h].row, first),
+                               queries[h].exponent);
                     float dot = 0;
                     TILEWISE_UNROLL
                     for (int i = 0; i < 8; ++i) dot = fmaf(query.values[i], cells.values[i], dot);
@@ -118,13 +132,15 @@ private:
     }
 
     // Returns the keys whose values were left out for not being finite, as CacheRows::quarantine does.
-    static TILEWISE_DEVICE uint64_t sum_values(const jobs::Attention& job, const Tile& tile, const Step& step, const float (&decays)[2], double (&sums)[2][8]) {
+    static TILEWISE_DEVICE uint64_t sum_values(const jobs::Attention& job, const Tile& tile, const Step& step,
+                                               const WeightedKey* keys, const float (&decays)[2],
+                                               double (&sums)[2][8]) {
         const int column = tile.slice * kWidth + 8 * lane_index();
         float added[2][8]{};
         uint64_t spoiled = 0;
         TILEWISE_NO_UNROLL
         for (int key = 0; key < kBlockKeys && column < job.v.size; ++key) {
-            const WeightedKey weighted = weighted_keys()[key];
+            const WeightedKey weighted = keys[key];
             if (weighted.values == nullptr) continue;
             const Eight values = load_eight_of_cache(job.v, weighted.values, column);
             float nan_unless_finite = 0;
@@ -135,11 +151,15 @@ private:
                 continue;
             }
             TILEWISE_UNROLL
-            for (int i = 0; i < 16; ++i) added[i / 8][i % 8] = fmaf(weighted.weights[i / 8], values.values[i % 8], added[i / 8][i % 8]);
+            for (int i = 0; i < 16; ++i)
+                added[i / 8][i % 8] =
+                    fmaf(weighted.weights[i / 8], values.values[i % 8], added[i / 8][i % 8]);
         }
         TILEWISE_UNROLL
-        for (int i = 0; i < 16; ++i) sums[i / 8][i % 8] = sums[i / 8][i % 8] * decays[i / 8] + added[i / 8][i % 8];
-        return step.differs_by_row() ? reduce_lanes(spoiled, [](uint64_t a, uint64_t b) { return a | b; }) : 0;
+        for (int i = 0; i < 16; ++i)
+            sums[i / 8][i % 8] = sums[i / 8][i % 8] * decays[i / 8] + added[i / 8][i % 8];
+        return step.differs_by_row() ? reduce_lanes(spoiled, [](uint64_t a, uint64_t b) { return a | b; })
+                                     : 0;
     }
 };
 

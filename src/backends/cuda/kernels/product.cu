@@ -11,25 +11,35 @@ using jobs::kProductTokens;
 TILEWISE_DEVICE Eight load_weights(const jobs::View& weights, const std::byte* row, int first) {
     if (weights.block_bytes <= 4) return load_eight_values(weights, row, first);
     Eight eight{};
-    with_format<Format::q4_k, Format::q6_k, Format::q8_0, Format::q4_0, Format::q5_k, Format::q5_0, Format::mxfp4>(
-        weights.format, [&](auto tag) { eight = load_eight_codes<decltype(tag)::value>(weights, row, first); });
+    with_format<Format::q4_k, Format::q6_k, Format::q8_0, Format::q4_0, Format::q5_k, Format::q5_0,
+                Format::mxfp4>(weights.format, [&](auto tag) {
+        eight = load_eight_codes<decltype(tag)::value>(weights, row, first);
+    });
     return eight;
 }
 
-TILEWISE_DEVICE void multiply_rows(const jobs::Product& job, const std::byte* matrix, int first_output, int64_t token, int first_choice, int choices) {
+TILEWISE_DEVICE void multiply_rows(const jobs::Product& job, const std::byte* matrix, int first_output,
+                                   int64_t token, int first_choice, int choices) {
     float sums[kProductTokens][kProductOutputs]{};
     TILEWISE_NO_UNROLL
     for (int64_t first = 8 * lane_index(); first < job.weights.size; first += 8 * kLanes) {
         Eight weights[kProductOutputs];
         TILEWISE_UNROLL
         for (int output = 0; output < kProductOutputs; ++output)
-            weights[output] = load_weights(job.weights, matrix + std::min<int64_t>(int64_t{first_output} + output, job.out.size - 1) * job.weights.strides[2], static_cast<int>(first));
+            weights[output] =
+                load_weights(job.weights,
+                             matrix + std::min<int64_t>(int64_t{first_output} + output, job.out.size - 1) *
+                                          job.weights.strides[2],
+                             static_cast<int>(first));
         TILEWISE_UNROLL
         for (int choice = 0; choice < kProductTokens; ++choice) {
             if (choice >= choices) break;
-            const Eight x = load_eight_values(job.x, job.x.row(0, token, first_choice + choice), static_cast<int>(first));
+            const Eight x =
+                load_eight_values(job.x, job.x.row(0, token, first_choice + choice), static_cast<int>(first));
             TILEWISE_UNROLL
-            for (int i = 0; i < 8 * kProductOutputs; ++i) sums[choice][i / 8] = fmaf(x.values[i % 8], weights[i / 8].values[i % 8], sums[choice][i / 8]);
+            for (int i = 0; i < 8 * kProductOutputs; ++i)
+                sums[choice][i / 8] =
+                    fmaf(x.values[i % 8], weights[i / 8].values[i % 8], sums[choice][i / 8]);
         }
     }
     float own = 0;
@@ -41,7 +51,8 @@ TILEWISE_DEVICE void multiply_rows(const jobs::Product& job, const std::byte* ma
     }
     const int choice = lane_index() / kProductOutputs;
     const int64_t output = int64_t{first_output} + lane_index() % kProductOutputs;
-    if (choice < choices && output < job.out.size) store_value(job.out, job.out.row(0, token, first_choice + choice), output, own);
+    if (choice < choices && output < job.out.size)
+        store_value(job.out, job.out.row(0, token, first_choice + choice), output, own);
 }
 
 // Without experts, the tokens lie on the axis of the choices. Neighbouring warps share their weights.
@@ -57,7 +68,8 @@ TILEWISE_DEVICE void multiply(const jobs::Product& job) {
             report(job.fault, Fault::experts);
             continue;
         }
-        multiply_rows(job, job.weights.row(0, expert.low, 0), static_cast<int>(piece / groups / job.tokens) * kProductOutputs, token, first_choice,
+        multiply_rows(job, job.weights.row(0, expert.low, 0),
+                      static_cast<int>(piece / groups / job.tokens) * kProductOutputs, token, first_choice,
                       std::min(at_once, job.choices - first_choice));
     }
 }

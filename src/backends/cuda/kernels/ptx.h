@@ -26,10 +26,10 @@ struct alignas(16) Chunk {
 #define TILEWISE_NO_UNROLL _Pragma("unroll 1")
 
 // Defines a kernel that calls the last argument with its job.
-#define TILEWISE_KERNEL(name, Job, most_threads, ...)                                                   \
+#define TILEWISE_KERNEL(name, Job, most_threads, ...)                                                     \
     extern "C" __global__ __launch_bounds__(most_threads, 1) void name(const __grid_constant__ Job job) { \
-        ptx::follow_earlier_kernel();                                                                   \
-        __VA_ARGS__(job);                                                                               \
+        ptx::follow_earlier_kernel();                                                                     \
+        __VA_ARGS__(job);                                                                                 \
     }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -174,10 +174,10 @@ TILEWISE_DEVICE uint32_t transpose_matrix(uint32_t part) {
 // sums (16 x 8) += a (16 x 16) * b (16 x 8)
 template <Format kHalf>
 TILEWISE_DEVICE void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-#define TILEWISE_MMA(types)                                                       \
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." types                   \
+#define TILEWISE_MMA(types)                                                             \
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." types                         \
                  ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-                 : TILEWISE_SUMS_4(sums)                                          \
+                 : TILEWISE_SUMS_4(sums)                                                \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
     TILEWISE_WITH_HALF(TILEWISE_MMA)
 }
@@ -188,11 +188,12 @@ TILEWISE_DEVICE void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, 
 
 #define TILEWISE_SUMS_32(sums)                                                                              \
     TILEWISE_SUMS_4(sums[0]), TILEWISE_SUMS_4(sums[1]), TILEWISE_SUMS_4(sums[2]), TILEWISE_SUMS_4(sums[3]), \
-        TILEWISE_SUMS_4(sums[4]), TILEWISE_SUMS_4(sums[5]), TILEWISE_SUMS_4(sums[6]), TILEWISE_SUMS_4(sums[7])
-#define TILEWISE_WGMMA(types)                                                                   \
-    "{\n\t.reg .pred adds;\n\tsetp.eq.b32 adds, 0, 0;\n\t"                                      \
-    "wgmma.mma_async.sync.aligned.m64n64k16.f32." types                                         \
-    " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "   \
+        TILEWISE_SUMS_4(sums[4]), TILEWISE_SUMS_4(sums[5]), TILEWISE_SUMS_4(sums[6]),                       \
+        TILEWISE_SUMS_4(sums[7])
+#define TILEWISE_WGMMA(types)                                                                 \
+    "{\n\t.reg .pred adds;\n\tsetp.eq.b32 adds, 0, 0;\n\t"                                    \
+    "wgmma.mma_async.sync.aligned.m64n64k16.f32." types                                       \
+    " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, " \
     "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
 
 // Lets these instructions see what the thread has written to shared memory, once a barrier follows.
@@ -213,8 +214,10 @@ TILEWISE_DEVICE void finish_products() {
 // sums (64 x 64) += a (64 x 16) * b (16 x 64). Both are descriptors, and K-major.
 template <Format kHalf>
 TILEWISE_DEVICE void warpgroup_mma(float (&sums)[8][4], uint64_t a, uint64_t b) {
-#define TILEWISE_FROM_SHARED(types) \
-    asm volatile(TILEWISE_WGMMA(types) "%32, %33, adds, 1, 1, 0, 0;\n\t}" : TILEWISE_SUMS_32(sums) : "l"(a), "l"(b))
+#define TILEWISE_FROM_SHARED(types)                                       \
+    asm volatile(TILEWISE_WGMMA(types) "%32, %33, adds, 1, 1, 0, 0;\n\t}" \
+                 : TILEWISE_SUMS_32(sums)                                 \
+                 : "l"(a), "l"(b))
     TILEWISE_WITH_HALF(TILEWISE_FROM_SHARED)
 }
 

@@ -50,7 +50,8 @@ template <class Level>
 TILEWISE_DEVICE Eight levels_of(uint64_t codes, Level level) {
     Eight eight;
     TILEWISE_UNROLL
-    for (int i = 0; i < 8; ++i) eight.values[i] = static_cast<float>(level(static_cast<int>(codes >> (8 * i) & 0xffU), i));
+    for (int i = 0; i < 8; ++i)
+        eight.values[i] = static_cast<float>(level(static_cast<int>(codes >> (8 * i) & 0xffU), i));
     return eight;
 }
 
@@ -82,21 +83,29 @@ TILEWISE_DEVICE Levels decode_cache_block(Read read, int first) {
     using Layout = BlockLayout<kFormat>;
     const float scale = ptx::unpack<Format::f16>(read(0));
     if constexpr (Layout::kCodeBits == 8) {
-        return {levels_of(eight_bytes(read, Layout::kCodes + first), [](int code, int) { return static_cast<int8_t>(code); }), scale};
+        return {levels_of(eight_bytes(read, Layout::kCodes + first),
+                          [](int code, int) { return static_cast<int8_t>(code); }),
+                scale};
     } else {
         const uint64_t codes = bit_fields(eight_bytes(read, Layout::kCodes + first % 16), first / 16 * 4, 4);
         if constexpr (kFormat == Format::iq4_nl) {
             return {levels_of(codes, LevelTable{kIq4Table.low, kIq4Table.high}), scale};
         } else {
-            const int fifth_bits = Layout::kCodeBits == 5 ? four_bytes(read, Layout::kFifthBits) >> first & 0xffU : 0;
-            return {levels_of(codes, [=](int code, int i) { return (code | (fifth_bits >> i & 1) << 4) - Layout::kZeroCode; }),
+            const int fifth_bits =
+                Layout::kCodeBits == 5 ? four_bytes(read, Layout::kFifthBits) >> first & 0xffU : 0;
+            return {levels_of(codes,
+                              [=](int code, int i) {
+                                  return (code | (fifth_bits >> i & 1) << 4) - Layout::kZeroCode;
+                              }),
                     scale, Layout::kHasMinimum ? ptx::unpack<Format::f16>(read(2)) : 0.0F};
         }
     }
 }
 
 TILEWISE_DEVICE Levels decode_mxfp4(const std::byte* block, int first) {
-    const auto read = [=](int offset) { return load<uint8_t>(block + offset) | load<uint8_t>(block + offset + 1) << 8; };
+    const auto read = [=](int offset) {
+        return load<uint8_t>(block + offset) | load<uint8_t>(block + offset + 1) << 8;
+    };
     const uint64_t codes = bit_fields(eight_bytes(read, mxfp4::kCodes + first % 16), first / 16 * 4, 4);
     const uint32_t exponent = load<uint8_t>(block);
     return {levels_of(codes, LevelTable{kMxfp4Table.low, kMxfp4Table.high}),
@@ -112,9 +121,12 @@ TILEWISE_DEVICE Levels decode_q45_k(Read read, int first) {
     uint32_t minimums = 0;
     q45_k::unpack_factors(packed, part >= 4, scales, minimums);
     const auto factor = [=](uint32_t four) { return static_cast<float>(four >> (part % 4 * 8) & 0xffU); };
-    uint64_t codes = bit_fields(eight_bytes(read, q45_k::codes_offset(kFormat) + part / 2 * 32 + first % 32), part % 2 * 4, 4);
-    if constexpr (kFormat == Format::q5_k) codes |= bit_fields(eight_bytes(read, q45_k::kFifthBits + first % 32), part, 1) << 4;
-    return {levels_of(codes, [](int code, int) { return code; }), ptx::unpack<Format::f16>(read(0)) * factor(scales),
+    uint64_t codes = bit_fields(eight_bytes(read, q45_k::codes_offset(kFormat) + part / 2 * 32 + first % 32),
+                                part % 2 * 4, 4);
+    if constexpr (kFormat == Format::q5_k)
+        codes |= bit_fields(eight_bytes(read, q45_k::kFifthBits + first % 32), part, 1) << 4;
+    return {levels_of(codes, [](int code, int) { return code; }),
+            ptx::unpack<Format::f16>(read(0)) * factor(scales),
             -ptx::unpack<Format::f16>(read(2)) * factor(minimums)};
 }
 
@@ -123,7 +135,8 @@ TILEWISE_DEVICE Levels decode_q6_k(Read read, int first) {
     const int half = first / 128;
     const int part = first / 32 % 4;
     const uint64_t codes = bit_fields(eight_bytes(read, half * 64 + first % 64), part / 2 * 4, 4) |
-                           bit_fields(eight_bytes(read, q6_k::kTopBits + half * 32 + first % 32), part * 2, 2) << 4;
+                           bit_fields(eight_bytes(read, q6_k::kTopBits + half * 32 + first % 32), part * 2, 2)
+                               << 4;
     const auto factor = static_cast<int8_t>(read(q6_k::kFactors + first / 32 * 2) >> (first / 16 % 2 * 8));
     return {levels_of(codes, [](int code, int) { return code - q6_k::kZeroCode; }),
             ptx::unpack<Format::f16>(read(q6_k::kScale)) * static_cast<float>(factor)};
@@ -148,13 +161,15 @@ TILEWISE_DEVICE Eight load_eight_codes(const jobs::View& view, const std::byte* 
 
 template <class Use>
 TILEWISE_DEVICE bool with_quantized_cache(Format format, Use use) {
-    return with_format<Format::q8_0, Format::q4_0, Format::q4_1, Format::q5_0, Format::q5_1, Format::iq4_nl>(format, use);
+    return with_format<Format::q8_0, Format::q4_0, Format::q4_1, Format::q5_0, Format::q5_1, Format::iq4_nl>(
+        format, use);
 }
 
 TILEWISE_DEVICE Eight load_eight_of_cache(const jobs::View& view, const std::byte* row, int first) {
     if (view.block_bytes <= 4) return load_eight_values(view, row, first);
     Eight eight{};
-    with_quantized_cache(view.format, [&](auto tag) { eight = load_eight_codes<decltype(tag)::value>(view, row, first); });
+    with_quantized_cache(view.format,
+                         [&](auto tag) { eight = load_eight_codes<decltype(tag)::value>(view, row, first); });
     return eight;
 }
 

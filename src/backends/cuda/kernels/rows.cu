@@ -35,17 +35,22 @@ TILEWISE_DEVICE void compute_rows(const jobs::Rows& job) {
     for (int64_t piece = ptx::block_index(); piece < pieces; piece += ptx::grid_blocks()) {
         const int64_t row = piece / parts;
         const auto row_of = [&](const jobs::View& view) {
-            return view.row(row / job.shape[2] / job.shape[1], row / job.shape[2] % job.shape[1], row % job.shape[2]);
+            return view.row(row / job.shape[2] / job.shape[1], row / job.shape[2] % job.shape[1],
+                            row % job.shape[2]);
         };
         const float scale = job.kind == jobs::RowKind::rms_norm ? norm_scale(job, row_of(job.first)) : 1.0F;
         const int64_t start = piece % parts * job.block_values;
         const int64_t end = std::min<int64_t>(start + job.block_values, job.out.size);
-        for (int64_t first = start + 8 * ptx::thread_index(); first < end; first += 8 * ptx::block_threads()) {
+        for (int64_t first = start + 8 * ptx::thread_index(); first < end;
+             first += 8 * ptx::block_threads()) {
             const auto index = static_cast<int>(first);
             Eight values = load_eight_values(job.first, row_of(job.first), index);
-            const Eight others = job.second.data != nullptr ? load_eight_values(job.second, row_of(job.second), index) : Eight{{1, 1, 1, 1, 1, 1, 1, 1}};
+            const Eight others = job.second.data != nullptr
+                                     ? load_eight_values(job.second, row_of(job.second), index)
+                                     : Eight{{1, 1, 1, 1, 1, 1, 1, 1}};
             TILEWISE_UNROLL
-            for (int i = 0; i < 8; ++i) values.values[i] = combine(job.kind, values.values[i], scale, others.values[i]);
+            for (int i = 0; i < 8; ++i)
+                values.values[i] = combine(job.kind, values.values[i], scale, others.values[i]);
             store_eight_values(job.out, row_of(job.out), index, values);
         }
     }

@@ -27,10 +27,11 @@ TILEWISE_DEVICE RawIndex raw_index(const jobs::Indices& indices, int64_t row, in
 TILEWISE_DEVICE int64_t index_or(const jobs::Indices& indices, int64_t row, int64_t column, int64_t absent) {
     const RawIndex raw = raw_index(indices, row, column);
     if (indices.data == nullptr) return absent;
-    return indices.is_wide != 0 ? static_cast<int64_t>(uint64_t{raw.high} << 32 | raw.low) : static_cast<int32_t>(raw.low);
+    return indices.is_wide != 0 ? static_cast<int64_t>(uint64_t{raw.high} << 32 | raw.low)
+                                : static_cast<int32_t>(raw.low);
 }
 
-struct Place {
+struct Extent {
     int row = 0;     // of the tensor, or of the page table
     int start = 0;   // the first slot after the padding
     int length = 0;  // in use, from there
@@ -38,7 +39,7 @@ struct Place {
     int padding = 0;
 };
 
-TILEWISE_DEVICE Place place_of(const jobs::Sequences& sequences, int batch, Fault* status) {
+TILEWISE_DEVICE Extent extent_of(const jobs::Sequences& sequences, int batch, Fault* status) {
     const int64_t first = index_or(sequences.offsets, 0, batch, 0);
     const int64_t end = index_or(sequences.offsets, 0, batch + 1, sequences.capacity);
     const int64_t given_length = index_or(sequences.lengths, 0, batch, 0);
@@ -53,8 +54,9 @@ TILEWISE_DEVICE Place place_of(const jobs::Sequences& sequences, int batch, Faul
                 : row < 0 || row >= sequences.row_count ? Fault::rows
                                                         : Fault::none;
         if (fault == Fault::none) {
-            return {static_cast<int>(row), static_cast<int>(first + padding), static_cast<int>(length - padding),
-                    static_cast<int>(end - first - padding), static_cast<int>(padding)};
+            return {static_cast<int>(row), static_cast<int>(first + padding),
+                    static_cast<int>(length - padding), static_cast<int>(end - first - padding),
+                    static_cast<int>(padding)};
         }
     }
     report(status, fault);
@@ -62,17 +64,17 @@ TILEWISE_DEVICE Place place_of(const jobs::Sequences& sequences, int batch, Faul
 }
 
 // A place on a cache's first two axes, whose row has yet to be checked.
-struct Slot {
+struct RawSlot {
     RawIndex row;
     int column = -1;  // negative if no slot is wanted
 };
 
-TILEWISE_DEVICE Slot slot_of(const jobs::Sequences& sequences, int row, int slot) {
+TILEWISE_DEVICE RawSlot slot_of(const jobs::Sequences& sequences, int row, int slot) {
     if (sequences.page_table.data == nullptr) return {{static_cast<uint32_t>(row)}, slot};
     return {raw_index(sequences.page_table, row, slot / sequences.slots), slot % sequences.slots};
 }
 
-TILEWISE_DEVICE bool is_usable(const Slot& slot, const jobs::Sequences& sequences, Fault* status) {
+TILEWISE_DEVICE bool is_usable(const RawSlot& slot, const jobs::Sequences& sequences, Fault* status) {
     if (slot.column < 0) return false;
     if (slot.row.is_below(sequences.pages)) return true;
     report(status, Fault::page_table);

@@ -51,7 +51,8 @@ template <Format kHalf>
 TILEWISE_DEVICE Chunk narrow_to_chunk(const Eight& eight) {
     Chunk chunk;
     TILEWISE_UNROLL
-    for (int i = 0; i < 4; ++i) chunk.words[i] = ptx::pack<kHalf>(eight.values[2 * i], eight.values[2 * i + 1]);
+    for (int i = 0; i < 4; ++i)
+        chunk.words[i] = ptx::pack<kHalf>(eight.values[2 * i], eight.values[2 * i + 1]);
     return chunk;
 }
 
@@ -78,13 +79,16 @@ TILEWISE_DEVICE Eight load_eight_values(const jobs::View& view, const std::byte*
     Eight eight{};
     if (first >= view.size) return eight;
     if (view.alignment == 16 && first <= view.size - 8) {
-        if (view.format == Format::f16) return widen_chunk<Format::f16>(load<Chunk>(row + int64_t{2} * first));
-        if (view.format == Format::bf16) return widen_chunk<Format::bf16>(load<Chunk>(row + int64_t{2} * first));
+        if (view.format == Format::f16)
+            return widen_chunk<Format::f16>(load<Chunk>(row + int64_t{2} * first));
+        if (view.format == Format::bf16)
+            return widen_chunk<Format::bf16>(load<Chunk>(row + int64_t{2} * first));
         if (view.format == Format::f32) return load_floats(row + int64_t{4} * first);
         return widen_bytes(view.format, load<uint64_t>(row + first));
     }
     TILEWISE_NO_UNROLL
-    for (int i = 0; i < 8; ++i) shift_in(eight.values, i < view.size - first ? value_at(view, row, first + i) : 0.0F);
+    for (int i = 0; i < 8; ++i)
+        shift_in(eight.values, i < view.size - first ? value_at(view, row, first + i) : 0.0F);
     return eight;
 }
 
@@ -95,8 +99,9 @@ TILEWISE_DEVICE void store_value(const jobs::View& view, std::byte* row, int64_t
     } else if (view.format == Format::f8_e4m3) {
         at<uint8_t>(target) = float_to_f8(value);
     } else {
-        at<uint16_t>(target) = static_cast<uint16_t>(
-            view.format == Format::f16 ? ptx::pack<Format::f16>(value, 0) : ptx::pack<Format::bf16>(value, 0));
+        at<uint16_t>(target) =
+            static_cast<uint16_t>(view.format == Format::f16 ? ptx::pack<Format::f16>(value, 0)
+                                                             : ptx::pack<Format::bf16>(value, 0));
     }
 }
 
@@ -104,8 +109,9 @@ TILEWISE_DEVICE void store_value(const jobs::View& view, std::byte* row, int64_t
 TILEWISE_DEVICE void store_eight_values(const jobs::View& view, std::byte* row, int first, Eight eight) {
     if (view.alignment == 16 && first <= view.size - 8) {
         if (view.format == Format::f32) return store_floats(row + int64_t{4} * first, eight);
-        at<Chunk>(row + int64_t{2} * first) = view.format == Format::f16 ? narrow_to_chunk<Format::f16>(eight)
-                                                                         : narrow_to_chunk<Format::bf16>(eight);
+        at<Chunk>(row + int64_t{2} * first) = view.format == Format::f16
+                                                  ? narrow_to_chunk<Format::f16>(eight)
+                                                  : narrow_to_chunk<Format::bf16>(eight);
         return;
     }
     TILEWISE_NO_UNROLL

@@ -11,7 +11,9 @@ namespace tilewise::cuda {
 TILEWISE_DEVICE int lane_index() { return ptx::thread_index() % kLanes; }
 TILEWISE_DEVICE int warp_index() { return ptx::thread_index() / kLanes; }
 TILEWISE_DEVICE int block_warps() { return ptx::block_threads() / kLanes; }
-TILEWISE_DEVICE int64_t grid_warp_index() { return int64_t{ptx::block_index()} * block_warps() + warp_index(); }
+TILEWISE_DEVICE int64_t grid_warp_index() {
+    return int64_t{ptx::block_index()} * block_warps() + warp_index();
+}
 TILEWISE_DEVICE int64_t grid_warps() { return int64_t{ptx::grid_blocks()} * block_warps(); }
 
 template <class T>

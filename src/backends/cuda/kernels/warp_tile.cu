@@ -13,7 +13,8 @@ struct WarpProducts {
         const float* scales = key_scales<kHalf>(job);
         if (scales == nullptr) {
             TILEWISE_UNROLL
-            for (int block = 0; block < kBlocks; ++block) multiply_block(block, [&](int group, auto add_to) { add_to(scores[group]); });
+            for (int block = 0; block < kBlocks; ++block)
+                multiply_block(block, [&](int group, auto add_to) { add_to(scores[group]); });
             return;
         }
         TILEWISE_NO_UNROLL
@@ -24,7 +25,8 @@ struct WarpProducts {
                 TILEWISE_UNROLL
                 for (int cell = 0; cell < 4; ++cell) {
                     const int key = 8 * group + SixteenKeys::first_key() + cell % 2;
-                    scores[group][cell] = fmaf(dots[cell], scales[key * kBlocks + block], scores[group][cell]);
+                    scores[group][cell] =
+                        fmaf(dots[cell], scales[key * kBlocks + block], scores[group][cell]);
                 }
             });
         }
@@ -37,7 +39,10 @@ struct WarpProducts {
             TILEWISE_UNROLL
             for (int group = 0; group < kWidth / 8; group += 2) {
                 uint32_t values[4];
-                ptx::load_transposed_matrices(values, Matrices::values() + panel_offset(kBlockKeys, lane % 16, (group + lane / 16) * kChunkBytes) + 16 * part * kPanelBytes);
+                ptx::load_transposed_matrices(
+                    values, Matrices::values() +
+                                panel_offset(kBlockKeys, lane % 16, (group + lane / 16) * kChunkBytes) +
+                                16 * part * kPanelBytes);
                 ptx::mma<kHalf>(sums[group / 8][group % 8], weights[part], values[0], values[1]);
                 ptx::mma<kHalf>(sums[group / 8][group % 8 + 1], weights[part], values[2], values[3]);
             }
@@ -55,13 +60,18 @@ private:
         uint32_t queries[2][4];
         TILEWISE_UNROLL
         for (int half = 0; half < 2; ++half) {
-            ptx::load_matrices(queries[half], Matrices::queries() + panel_offset(Matrices::rows(), warp_index() * jobs::kWarpRows + lane % 16,
-                                                                                 64 * block + 32 * half + lane / 16 * kChunkBytes));
+            ptx::load_matrices(queries[half],
+                               Matrices::queries() +
+                                   panel_offset(Matrices::rows(), warp_index() * jobs::kWarpRows + lane % 16,
+                                                64 * block + 32 * half + lane / 16 * kChunkBytes));
         }
         TILEWISE_UNROLL
         for (int group = 0; group < 8; ++group) {
             uint32_t keys[4];
-            ptx::load_matrices(keys, Matrices::keys() + panel_offset(kBlockKeys, lane % 8, 64 * block + lane / 8 * kChunkBytes) + 8 * group * kPanelBytes);
+            ptx::load_matrices(keys,
+                               Matrices::keys() +
+                                   panel_offset(kBlockKeys, lane % 8, 64 * block + lane / 8 * kChunkBytes) +
+                                   8 * group * kPanelBytes);
             use(group, [&](float(&sums)[4]) {
                 ptx::mma<kHalf>(sums, queries[0], keys[0], keys[1]);
                 ptx::mma<kHalf>(sums, queries[1], keys[2], keys[3]);

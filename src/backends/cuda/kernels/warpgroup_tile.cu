@@ -35,7 +35,9 @@ struct WarpgroupProducts {
         for (int part = 0; part < 4; ++part) {
             TILEWISE_UNROLL
             for (int panel = 0; panel < kWidth / kPanelValues; ++panel)
-                ptx::warpgroup_mma_transposed<kHalf>(sums[panel], weights[part], operand(Matrices::values(), kBlockKeys, 16 * part, panel * kPanelBytes));
+                ptx::warpgroup_mma_transposed<kHalf>(
+                    sums[panel], weights[part],
+                    operand(Matrices::values(), kBlockKeys, 16 * part, panel * kPanelBytes));
         }
         ptx::finish_products();
         pin_all();
@@ -46,7 +48,8 @@ private:
 
     // The first row is a multiple of 8, which the swizzle leaves as it is.
     static TILEWISE_DEVICE uint64_t operand(const std::byte* matrix, int rows, int first_row, int byte) {
-        return panel_descriptor(ptx::shared_address(matrix) + panel_offset(rows, 0, byte) + first_row * kPanelBytes);
+        return panel_descriptor(ptx::shared_address(matrix) + panel_offset(rows, 0, byte) +
+                                first_row * kPanelBytes);
     }
 };
 

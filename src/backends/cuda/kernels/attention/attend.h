@@ -39,9 +39,11 @@ template <class Kernel>
 TILEWISE_DEVICE void attend(const jobs::Attention& job) {
     Dealer dealer;
     Work work{};
-    for (int64_t span = ptx::block_index(); dealer.find(job, span, work); span = draw_next_span(job, dealer.spans())) {
+    for (int64_t span = ptx::block_index(); dealer.find(job, span, work);
+         span = draw_next_span(job, dealer.spans())) {
         const Tile tile(job, work, Kernel::kIsNarrow);
-        if (job.counts != nullptr && tile.span == 0 && warp_index() == 0) count_tile(job, tile, Kernel::kIsLow);
+        if (job.counts != nullptr && tile.span == 0 && warp_index() == 0)
+            count_tile(job, tile, Kernel::kIsLow);
         const States states = Kernel::walk(job, tile);
         ptx::sync_block();
         finish_span<Kernel::kWidth>(job, tile, states);

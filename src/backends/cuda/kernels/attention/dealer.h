@@ -1,5 +1,5 @@
-// Deals the spans from the live lengths. Each warp does so for itself, a lane to a sequence, so no barrier and
-// no earlier launch is needed.
+// Deals the spans from the live lengths. Each warp does so for itself, a lane to a sequence, so no barrier
+// and no earlier launch is needed.
 #pragma once
 
 #include "backends/cuda/kernels/sequences.h"
@@ -12,17 +12,22 @@ struct Sequence {
 };
 
 TILEWISE_DEVICE Sequence read_sequence(const jobs::Attention& job, int batch) {
-    const Place queries = place_of(job.queries, batch, job.fault);
-    const Place keys = place_of(job.keys, batch, job.fault);
+    const Extent queries = extent_of(job.queries, batch, job.fault);
+    const Extent keys = extent_of(job.keys, batch, job.fault);
     const int64_t position = index_or(job.first_positions, 0, batch, keys.length - queries.length);
     Fault fault = Fault::none;
-    if (position < keys.length - kMaxLength || position > kMaxLength - queries.length) fault = Fault::first_positions;
+    if (position < keys.length - kMaxLength || position > kMaxLength - queries.length)
+        fault = Fault::first_positions;
     if (queries.length > job.mask_tokens || keys.length > job.mask_keys) fault = Fault::mask;
     if (fault != Fault::none) {
         report(job.fault, fault);
         return {};
     }
-    return {{queries.length, keys.length, static_cast<int>(position)}, queries.row, queries.start, keys.row, keys.start};
+    return {{queries.length, keys.length, static_cast<int>(position)},
+            queries.row,
+            queries.start,
+            keys.row,
+            keys.start};
 }
 
 // One span of one tile.
@@ -58,10 +63,16 @@ public:
                 const int place = owners_own(static_cast<int>(wanted - (end - spans)));
                 const int count = owners_own(splits);
                 const SequenceLengths& lengths = sequence.lengths;
-                work = {{{owners_own(lengths.queries), owners_own(lengths.keys), owners_own(lengths.first_position)},
-                         owners_own(sequence.query_row), owners_own(sequence.query_start),
-                         owners_own(sequence.key_row), owners_own(sequence.key_start)},
-                        first_batch_ + owner, place / count, place % count, count,
+                work = {{{owners_own(lengths.queries), owners_own(lengths.keys),
+                          owners_own(lengths.first_position)},
+                         owners_own(sequence.query_row),
+                         owners_own(sequence.query_start),
+                         owners_own(sequence.key_row),
+                         owners_own(sequence.key_start)},
+                        first_batch_ + owner,
+                        place / count,
+                        place % count,
+                        count,
                         count > 1 ? owners_own(end_state - states) + place - place % count : 0};
                 return true;
             }
@@ -86,7 +97,8 @@ private:
             Sequence unused{};
             for (int batch = 0; batch < job.batches; batch += kLanes) {
                 const Load load = batch == 0 ? first : survey(job, batch, unused);
-                sum += pass == 0 ? load.total_steps() : load.tiles * job.tiling.splits(load.steps, total_steps_);
+                sum +=
+                    pass == 0 ? load.total_steps() : load.tiles * job.tiling.splits(load.steps, total_steps_);
             }
             sum = sum_lanes(sum);
             if (pass == 0) total_steps_ = sum;

@@ -17,7 +17,8 @@ TILEWISE_DEVICE Merged merge_states(const States& states, int row, int column) {
     const std::byte* first = states.first + row * states.row_stride;
     Merged merged;
     TILEWISE_UNROLL_4
-    for (int index = 0; index < states.count; ++index) merged.top = fmaxf(merged.top, load<float>(first + index * states.stride));
+    for (int index = 0; index < states.count; ++index)
+        merged.top = fmaxf(merged.top, load<float>(first + index * states.stride));
     const float base = base_of(merged.top);
     TILEWISE_UNROLL_4
     for (int index = 0; index < states.count; ++index) {
@@ -27,12 +28,14 @@ TILEWISE_DEVICE Merged merge_states(const States& states, int row, int column) {
         const float share = weight_of(header.values[0], base);
         merged.total = fmaf(share, header.values[1], merged.total);
         TILEWISE_UNROLL
-        for (int i = 0; i < 8; ++i) merged.sums.values[i] = fmaf(share, sums.values[i], merged.sums.values[i]);
+        for (int i = 0; i < 8; ++i)
+            merged.sums.values[i] = fmaf(share, sums.values[i], merged.sums.values[i]);
     }
     return merged;
 }
 
-TILEWISE_DEVICE void write_result(const jobs::Attention& job, const Tile& tile, int row, int column, Merged merged) {
+TILEWISE_DEVICE void write_result(const jobs::Attention& job, const Tile& tile, int row, int column,
+                                  Merged merged) {
     const jobs::RowTerms& terms = row_terms(job)[row];
     const float top = fmaxf(merged.top, terms.sink);
     const float share = weight_of(merged.top, base_of(top));
@@ -44,7 +47,8 @@ TILEWISE_DEVICE void write_result(const jobs::Attention& job, const Tile& tile, 
     store_eight_values(job.out, tile.query_row(job.out, terms.token, terms.head), column, merged.sums);
     if (column != 0 || job.lse.data == nullptr) return;
     const Sequence& sequence = tile.sequence;
-    at<float>(job.lse.row(0, sequence.query_row, terms.head) + (sequence.query_start + terms.token) * job.lse.strides[3]) =
+    at<float>(job.lse.row(0, sequence.query_row, terms.head) +
+              (sequence.query_start + terms.token) * job.lse.strides[3]) =
         total == 0 ? -kInfinity : top + logf(total * ptx::quick_exp2(-tile.weight_exponent));
 }
 
@@ -70,7 +74,9 @@ TILEWISE_DEVICE void finish_span(const jobs::Attention& job, const Tile& tile, S
     constexpr int kStateBytes = jobs::state_bytes(kWidth);
     const int row_bytes = tile.splits * kStateBytes;
     const auto saved_row = [&](int row) {
-        return job.states + (int64_t{tile.first_state} * job.tiling.band_tokens * job.tiling.members + int64_t{row} * tile.splits) * kStateBytes;
+        return job.states + (int64_t{tile.first_state} * job.tiling.band_tokens * job.tiling.members +
+                             int64_t{row} * tile.splits) *
+                                kStateBytes;
     };
     bool is_whole = tile.splits == 1;
     // The first turn takes the block's own states. Later ones take as many saved rows as shared memory holds.
@@ -101,7 +107,8 @@ TILEWISE_DEVICE void finish_span(const jobs::Attention& job, const Tile& tile, S
 
         // All at once, since a loop of loads would wait for the L2 cache at every turn.
         const std::byte* source = saved_row(first_row);
-        for (int byte = ptx::thread_index() * kChunkBytes; byte < rows * row_bytes; byte += ptx::block_threads() * kChunkBytes)
+        for (int byte = ptx::thread_index() * kChunkBytes; byte < rows * row_bytes;
+             byte += ptx::block_threads() * kChunkBytes)
             ptx::copy_async<kChunkBytes>(ptx::shared_memory() + byte, source + byte, true);
         ptx::commit_copies();
         ptx::wait_for_copies<0>();

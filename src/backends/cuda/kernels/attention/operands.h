@@ -18,11 +18,13 @@ TILEWISE_DEVICE int tile_row_of(const jobs::Attention& job, int matrix_row) {
 
 // Also writes the rows' terms. The whole block takes part, and a barrier must follow.
 template <Format kHalf, int kWidth, int kPairGap>
-TILEWISE_DEVICE void prepare_queries(const jobs::Attention& job, const Tile& tile, std::byte* matrix, int rows) {
+TILEWISE_DEVICE void prepare_queries(const jobs::Attention& job, const Tile& tile, std::byte* matrix,
+                                     int rows) {
     constexpr int kPanels = kWidth / kPanelValues;
     const int member = lane_index() % kTeam;
     TILEWISE_NO_UNROLL
-    for (int matrix_row = ptx::thread_index() / kTeam; matrix_row < rows; matrix_row += ptx::block_threads() / kTeam) {
+    for (int matrix_row = ptx::thread_index() / kTeam; matrix_row < rows;
+         matrix_row += ptx::block_threads() / kTeam) {
         const int row = tile_row_of<kPairGap>(job, matrix_row);
         const bool is_rest = job.pairs_rows != 0 && matrix_row / kPairGap % 2 == 1;
         Eight parts[kPanels]{};
@@ -30,19 +32,23 @@ TILEWISE_DEVICE void prepare_queries(const jobs::Attention& job, const Tile& til
         if (row < tile.rows) {
             const std::byte* source = tile.query_row(job.q, tile.token_of(job, row), tile.head_of(row));
             TILEWISE_UNROLL
-            for (int panel = 0; panel < kPanels; ++panel) parts[panel] = load_eight_values(job.q, source, panel * kPanelValues + 8 * member);
+            for (int panel = 0; panel < kPanels; ++panel)
+                parts[panel] = load_eight_values(job.q, source, panel * kPanelValues + 8 * member);
             TILEWISE_UNROLL
             for (const Eight& part : parts) largest = largest_magnitude(part, largest);
         }
         largest = max_lanes<1, kTeam>(largest);
-        const int exponent = largest == 0 ? 0 : (kHalf == Format::f16 ? kNarrowExponent : kWideExponent) - exponent_of(largest);
+        const int exponent =
+            largest == 0 ? 0
+                         : (kHalf == Format::f16 ? kNarrowExponent : kWideExponent) - exponent_of(largest);
         TILEWISE_UNROLL
         for (int panel = 0; panel < kPanels; ++panel) {
             Eight part = scaled(parts[panel], exponent);
             const Eight rounded = widen_chunk<kHalf>(narrow_to_chunk<kHalf>(part));
             TILEWISE_UNROLL
             for (int i = 0; i < 8; ++i) part.values[i] -= is_rest ? rounded.values[i] : 0.0F;
-            at<Chunk>(matrix + panel_offset(rows, matrix_row, panel * kPanelBytes + member * kChunkBytes)) = narrow_to_chunk<kHalf>(part);
+            at<Chunk>(matrix + panel_offset(rows, matrix_row, panel * kPanelBytes + member * kChunkBytes)) =
+                narrow_to_chunk<kHalf>(part);
         }
         if (row >= tile.rows || is_rest || member != 0) continue;
         jobs::RowTerms terms = tile.terms_of(job, row);
@@ -78,7 +84,8 @@ struct CacheRows {
                 for (int panel = 0; panel < kPanels; ++panel) {
                     const int byte = panel * kPanelBytes + member * kChunkBytes;
                     const bool wanted = source != nullptr && byte < bytes;
-                    ptx::copy_async<kChunkBytes>(cell(round, byte), wanted ? source + byte : cache.data, wanted);
+                    ptx::copy_async<kChunkBytes>(cell(round, byte), wanted ? source + byte : cache.data,
+                                                 wanted);
                 }
             }
             return;
@@ -90,11 +97,15 @@ struct CacheRows {
             if (cache.alignment != 0 && grain % 4 == 0) {
                 TILEWISE_NO_UNROLL
                 for (int byte = 4 * member; byte < kRowBytes; byte += 4 * kTeam)
-                    ptx::copy_async<4>(cell(round, byte), byte < wanted ? source + byte : cache.data, byte < wanted);
+                    ptx::copy_async<4>(cell(round, byte), byte < wanted ? source + byte : cache.data,
+                                       byte < wanted);
             } else {
                 TILEWISE_NO_UNROLL
                 for (int byte = member; byte < kRowBytes; byte += kTeam)
-                    *cell(round, byte) = byte < wanted ? source[byte / cache.block_bytes * cache.strides[3] + byte % cache.block_bytes] : std::byte{0};
+                    *cell(round, byte) =
+                        byte < wanted
+                            ? source[byte / cache.block_bytes * cache.strides[3] + byte % cache.block_bytes]
+                            : std::byte{0};
             }
         }
     }
@@ -139,24 +150,29 @@ struct CacheRows {
 private:
     static TILEWISE_DEVICE int row_in(int round) { return round * kWarpTeams + lane_index() / kTeam; }
     static TILEWISE_DEVICE const std::byte* source_in(int round, const std::byte* own_source) {
-        return std::bit_cast<const std::byte*>(ptx::shuffle(std::bit_cast<uint64_t>(own_source), row_in(round)));
+        return std::bit_cast<const std::byte*>(
+            ptx::shuffle(std::bit_cast<uint64_t>(own_source), row_in(round)));
     }
-    TILEWISE_DEVICE std::byte* cell(int round, int byte) const { return matrix + panel_offset(kMatrixRows, first_row + row_in(round), byte); }
+    TILEWISE_DEVICE std::byte* cell(int round, int byte) const {
+        return matrix + panel_offset(kMatrixRows, first_row + row_in(round), byte);
+    }
     TILEWISE_DEVICE Chunk& own_chunk(int round, int panel) const {
         return at<Chunk>(cell(round, panel * kPanelBytes + lane_index() % kTeam * kChunkBytes));
     }
 
     TILEWISE_DEVICE Eight decode(Format format, int round, int first, float* scales) const {
         // A quantized value might not fit f16.
-        if (kHalf == Format::f16 || format == Format::f8_e4m3) return widen_bytes(Format::f8_e4m3, load<uint64_t>(cell(round, first)));
+        if (kHalf == Format::f16 || format == Format::f8_e4m3)
+            return widen_bytes(Format::f8_e4m3, load<uint64_t>(cell(round, first)));
         Levels decoded{};
         with_format<Format::q8_0, Format::q4_0>(format, [&](auto tag) {
             const int block = first / kQuantBlock * BlockLayout<decltype(tag)::value>::kBytes;
-            decoded = decode_cache_block<decltype(tag)::value>([&](int offset) { return load<uint16_t>(cell(round, block + offset)); },
-                                                               first % kQuantBlock);
+            decoded = decode_cache_block<decltype(tag)::value>(
+                [&](int offset) { return load<uint16_t>(cell(round, block + offset)); }, first % kQuantBlock);
         });
         if (scales == nullptr) return decoded.values();
-        if (first % kQuantBlock == 0) scales[(first_row + row_in(round)) * kScales + first / kQuantBlock] = decoded.scale;
+        if (first % kQuantBlock == 0)
+            scales[(first_row + row_in(round)) * kScales + first / kQuantBlock] = decoded.scale;
         return decoded.levels;
     }
 };
@@ -164,7 +180,9 @@ private:
 // Null unless the keys are quantized.
 template <Format kHalf>
 TILEWISE_DEVICE float* key_scales(const jobs::Attention& job) {
-    return kHalf == Format::bf16 && job.scales_offset != 0 ? &at<float>(ptx::shared_memory() + job.scales_offset) : nullptr;
+    return kHalf == Format::bf16 && job.scales_offset != 0
+               ? &at<float>(ptx::shared_memory() + job.scales_offset)
+               : nullptr;
 }
 
 }  // namespace tilewise::cuda

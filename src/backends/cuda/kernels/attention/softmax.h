@@ -1,4 +1,5 @@
-// The online softmax. In every kernel, a thread holds the scores of some keys for two rows. A Layout says which:
+// The online softmax. In every kernel, a thread holds the scores of some keys for two rows. A Layout says
+// which:
 //
 //   kStepKeys, kKeys     the keys of a step, and those that a thread holds
 //   first_key(), key(i)  their sum is the place in the step of the thread's ith key
@@ -23,7 +24,9 @@ TILEWISE_DEVICE float weight_of(float score, float base, float exponent = 0) {
 // The instruction for tanh has only 11 good bits.
 TILEWISE_DEVICE float exact_tanh(float x) {
     const float square = x * x;
-    const float series = fmaf(x * square, fmaf(square, fmaf(square, fmaf(square, 62.0F / 2835, -17.0F / 315), 2.0F / 15), -1.0F / 3), x);
+    const float series =
+        fmaf(x * square,
+             fmaf(square, fmaf(square, fmaf(square, 62.0F / 2835, -17.0F / 315), 2.0F / 15), -1.0F / 3), x);
     const float decay = ptx::quick_exp2(-2 * kLog2OfE * fabsf(x));
     return square > 0.0625F ? copysignf((1 - decay) * ptx::quick_reciprocal(1 + decay), x) : series;
 }
@@ -33,22 +36,28 @@ class Softmax {
 public:
     // The rows' terms must be in shared memory. A row past the tile's end borrows those of the last.
     TILEWISE_DEVICE Softmax(const jobs::Attention& job, const Tile& tile, int first_row, int second_row)
-        : terms_{row_terms(job) + std::min(first_row, tile.rows - 1), row_terms(job) + std::min(second_row, tile.rows - 1)},
+        : terms_{row_terms(job) + std::min(first_row, tile.rows - 1),
+                 row_terms(job) + std::min(second_row, tile.rows - 1)},
           factors_{terms_[0]->factor, terms_[1]->factor},
-          has_more_terms_(job.softcap > 0 || job.slopes.data != nullptr || terms_[0]->late_factor != 1 || terms_[1]->late_factor != 1) {}
+          has_more_terms_(job.softcap > 0 || job.slopes.data != nullptr || terms_[0]->late_factor != 1 ||
+                          terms_[1]->late_factor != 1) {}
 
     // Turns raw scores into weights, and gives the factors by which the rows' earlier sums shrink.
     template <Format kHalf, class Scores>
-    TILEWISE_DEVICE void weigh(const jobs::Attention& job, const Tile& tile, const Step& step, Scores& scores, float (&decays)[2]) {
+    TILEWISE_DEVICE void weigh(const jobs::Attention& job, const Tile& tile, const Step& step, Scores& scores,
+                               float (&decays)[2]) {
         if (job.pairs_rows != 0) {
-            for_each_key([&](int i) { Layout::cell(scores, 0, i) = Layout::cell(scores, 1, i) += Layout::cell(scores, 0, i); });
+            for_each_key([&](int i) {
+                Layout::cell(scores, 0, i) = Layout::cell(scores, 1, i) += Layout::cell(scores, 0, i);
+            });
         }
         seen_ = 0;
         TILEWISE_UNROLL
         for (int h = 0; h < 2; ++h) {
             for_each_key([&](int i) { Layout::cell(scores, h, i) *= factors_[h]; });
             if (has_more_terms_) add_terms(job, step, h, scores);
-            if (step.seen_by_all != low_bits(Layout::kStepKeys) || step.is_biased) apply_mask(job, tile, step, h, scores);
+            if (step.seen_by_all != low_bits(Layout::kStepKeys) || step.is_biased)
+                apply_mask(job, tile, step, h, scores);
 
             float top = tops_[h];
             for_each_key([&](int i) { top = fmaxf(top, Layout::cell(scores, h, i)); });
@@ -66,7 +75,10 @@ public:
         }
         if constexpr (kHalf != Format::f32) {
             if (job.pairs_rows == 0) return;
-            for_each_key([&](int i) { Layout::cell(scores, 1, i) -= ptx::unpack<kHalf>(ptx::pack<kHalf>(Layout::cell(scores, 0, i), 0)); });
+            for_each_key([&](int i) {
+                Layout::cell(scores, 1, i) -=
+                    ptx::unpack<kHalf>(ptx::pack<kHalf>(Layout::cell(scores, 0, i), 0));
+            });
         }
     }
 
@@ -82,7 +94,9 @@ public:
     }
 
     // For the start of row h's state. All lanes must call it.
-    TILEWISE_DEVICE Quad header(int h) const { return {{tops_[h], sum_lanes<Layout::kFirstGap, Layout::kEndGap>(sums_[h]), 0, 0}}; }
+    TILEWISE_DEVICE Quad header(int h) const {
+        return {{tops_[h], sum_lanes<Layout::kFirstGap, Layout::kEndGap>(sums_[h]), 0, 0}};
+    }
 
 private:
     template <class Visit>
@@ -92,17 +106,21 @@ private:
     }
 
     template <class Scores>
-    TILEWISE_DEVICE void add_terms(const jobs::Attention& job, const Step& step, int h, Scores& scores) const {
+    TILEWISE_DEVICE void add_terms(const jobs::Attention& job, const Step& step, int h,
+                                   Scores& scores) const {
         const jobs::RowTerms& terms = *terms_[h];
         const float late_factor = terms.late_factor;
         for_each_key([&](int i) { Layout::cell(scores, h, i) *= late_factor; });
         if (job.softcap > 0) {
             const float inverse = ptx::quick_reciprocal(job.softcap);
-            for_each_key([&](int i) { Layout::cell(scores, h, i) = job.softcap * exact_tanh(Layout::cell(scores, h, i) * inverse); });
+            for_each_key([&](int i) {
+                Layout::cell(scores, h, i) = job.softcap * exact_tanh(Layout::cell(scores, h, i) * inverse);
+            });
         }
         if (job.slopes.data == nullptr) return;
         const float slope = terms.slope;
-        const uint32_t distance = static_cast<uint32_t>(terms.position) - step.first_key - Layout::first_key();
+        const uint32_t distance =
+            static_cast<uint32_t>(terms.position) - step.first_key - Layout::first_key();
         for_each_key([&](int i) {
             float& cell = Layout::cell(scores, h, i);
             cell = fmaf(-slope, fabsf(static_cast<float>(static_cast<int>(distance - Layout::key(i)))), cell);
@@ -110,21 +128,24 @@ private:
     }
 
     template <class Scores>
-    TILEWISE_DEVICE void apply_mask(const jobs::Attention& job, const Tile& tile, const Step& step, int h, Scores& scores) {
+    TILEWISE_DEVICE void apply_mask(const jobs::Attention& job, const Tile& tile, const Step& step, int h,
+                                    Scores& scores) {
         const jobs::RowTerms& terms = *terms_[h];
         const jobs::Marks& marks = job.marks;
         uint64_t bits = step.seen_by_any;
         if (step.differs_by_row()) {
             bits &= step_bits<Layout::kStepKeys>(terms.first_key, terms.end_key, step.first_key);
             if (marks.tokens != nullptr) {
-                bits &= marks.tokens[marks.place(tile.batch, terms.head, terms.token, marks.token_count) + block_of(marks, step.first_key)] >>
+                bits &= marks.tokens[marks.place(tile.batch, terms.head, terms.token, marks.token_count) +
+                                     block_of(marks, step.first_key)] >>
                         (step.first_key % kBlockKeys);
             }
         }
         bits >>= Layout::first_key();
         uint32_t seen = 0;
         for_each_key([&](int i) { seen |= (bits >> Layout::key(i) & 1U) << i; });
-        if (step.is_biased) seen = add_bias(job, job.mask.row(tile.batch, terms.head, terms.token), step, seen, h, scores);
+        if (step.is_biased)
+            seen = add_bias(job, job.mask.row(tile.batch, terms.head, terms.token), step, seen, h, scores);
         for_each_key([&](int i) {
             if ((seen >> i & 1U) == 0) Layout::cell(scores, h, i) = -kInfinity;
         });
@@ -133,7 +154,8 @@ private:
 
     // Returns the keys that are still seen.
     template <class Scores>
-    TILEWISE_DEVICE uint32_t add_bias(const jobs::Attention& job, const std::byte* row, const Step& step, uint32_t seen, int h, Scores& scores) const {
+    TILEWISE_DEVICE uint32_t add_bias(const jobs::Attention& job, const std::byte* row, const Step& step,
+                                      uint32_t seen, int h, Scores& scores) const {
         float biases[Layout::kKeys]{};
         TILEWISE_NO_UNROLL
         for (int i = 0; i < Layout::kKeys; ++i) {
@@ -143,7 +165,8 @@ private:
             shift_in(biases, bias);
         }
         const float scale = terms_[h]->mask_scale;
-        for_each_key([&](int i) { Layout::cell(scores, h, i) = fmaf(scale, biases[i], Layout::cell(scores, h, i)); });
+        for_each_key(
+            [&](int i) { Layout::cell(scores, h, i) = fmaf(scale, biases[i], Layout::cell(scores, h, i)); });
         return seen;
     }
 

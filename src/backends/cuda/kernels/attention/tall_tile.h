@@ -21,7 +21,9 @@ struct SixteenKeys {
 
     static TILEWISE_DEVICE int first_key() { return lane_index() % 4 * 2; }
     static TILEWISE_DEVICE int key(int i) { return i / 2 * 8 + i % 2; }
-    static TILEWISE_DEVICE float& cell(Fragment& scores, int h, int i) { return scores[i / 2][2 * h + i % 2]; }
+    static TILEWISE_DEVICE float& cell(Fragment& scores, int h, int i) {
+        return scores[i / 2][2 * h + i % 2];
+    }
 };
 
 // K, V and Q, in that order.
@@ -45,14 +47,15 @@ public:
     static TILEWISE_DEVICE States walk(const jobs::Attention& job, const Tile& tile) {
         Walker<kBlockKeys> walker(tile, 0, 1);
         Step step = walker.next(job, tile);
-        Slot slot = locate_key(job, tile, step, own_key());
+        RawSlot slot = locate_key(job, tile, step, own_key());
         if (step.exists()) fetch(job, tile, job.k, Matrices::keys(), slot);
         prepare_queries<kHalf, kWidth, 8>(job, tile, Matrices::queries(), Matrices::rows());
         ptx::sync_block();
 
         const int first_row = warp_index() * jobs::kWarpRows + lane_index() / 4;
         const int rows[2] = {tile_row_of<8>(job, first_row), tile_row_of<8>(job, first_row + 8)};
-        const bool computes = tile_row_of<8>(job, first_row / Products::kRowsAtOnce * Products::kRowsAtOnce) < tile.rows;
+        const bool computes =
+            tile_row_of<8>(job, first_row / Products::kRowsAtOnce * Products::kRowsAtOnce) < tile.rows;
         Softmax<SixteenKeys> softmax(job, tile, rows[0], rows[1]);
         Fragment sums[kPanels]{};
 
@@ -91,23 +94,30 @@ private:
 
     // There are four warps or eight.
     static TILEWISE_DEVICE int warp_keys() { return block_warps() == 4 ? 16 : 8; }
-    static TILEWISE_DEVICE int own_key() { return warp_index() * warp_keys() + (lane_index() & (warp_keys() - 1)); }
-    static TILEWISE_DEVICE Rows own_rows(std::byte* matrix) { return {matrix, warp_index() * warp_keys(), warp_keys()}; }
+    static TILEWISE_DEVICE int own_key() {
+        return warp_index() * warp_keys() + (lane_index() & (warp_keys() - 1));
+    }
+    static TILEWISE_DEVICE Rows own_rows(std::byte* matrix) {
+        return {matrix, warp_index() * warp_keys(), warp_keys()};
+    }
 
-    static TILEWISE_DEVICE void fetch(const jobs::Attention& job, const Tile& tile, const jobs::View& cache, std::byte* matrix, const Slot& slot) {
+    static TILEWISE_DEVICE void fetch(const jobs::Attention& job, const Tile& tile, const jobs::View& cache,
+                                      std::byte* matrix, const RawSlot& slot) {
         own_rows(matrix).fetch(cache, cache_row(job, cache, tile, slot));
         ptx::commit_copies();
     }
 
     // Waits for the warp's rows, and makes them fit to multiply. A barrier must follow.
-    static TILEWISE_DEVICE void settle(const jobs::Attention& job, const jobs::View& cache, std::byte* matrix, float* scales, bool quarantines) {
+    static TILEWISE_DEVICE void settle(const jobs::Attention& job, const jobs::View& cache, std::byte* matrix,
+                                       float* scales, bool quarantines) {
         ptx::wait_for_copies<0>();
         if (cache.format != kHalf || quarantines) ptx::sync_warp();
         if (cache.format != kHalf) own_rows(matrix).widen(cache.format, scales);
         if (quarantines) {
             const uint32_t spoiled = own_rows(matrix).quarantine();
             auto* bytes = reinterpret_cast<uint8_t*>(&notes_of(job).spoiled_keys);
-            if (lane_index() < warp_keys() && lane_index() % 8 == 0) bytes[own_key() / 8] = static_cast<uint8_t>(spoiled >> lane_index());
+            if (lane_index() < warp_keys() && lane_index() % 8 == 0)
+                bytes[own_key() / 8] = static_cast<uint8_t>(spoiled >> lane_index());
         }
         Products::publish();
     }
@@ -124,11 +134,14 @@ private:
         // After the first blocks, a row's highest score seldom changes.
         if (ptx::ballot(decays[0] != 1 || decays[1] != 1) == 0) return;
         TILEWISE_UNROLL
-        for (int cell = 0; cell < kPanels * 32; ++cell) sums[cell / 32][cell / 4 % 8][cell % 4] *= decays[cell % 4 / 2];
+        for (int cell = 0; cell < kPanels * 32; ++cell)
+            sums[cell / 32][cell / 4 % 8][cell % 4] *= decays[cell % 4 / 2];
     }
 
     // They go where the matrices were.
-    static TILEWISE_DEVICE States leave_states(const jobs::Attention& job, const Softmax<SixteenKeys>& softmax, const int (&rows)[2], const Fragment (&sums)[kPanels]) {
+    static TILEWISE_DEVICE States leave_states(const jobs::Attention& job,
+                                               const Softmax<SixteenKeys>& softmax, const int (&rows)[2],
+                                               const Fragment (&sums)[kPanels]) {
         constexpr int kStateBytes = jobs::state_bytes(kWidth);
         const bool paired = job.pairs_rows != 0;
         TILEWISE_UNROLL
@@ -140,7 +153,8 @@ private:
             TILEWISE_UNROLL
             for (int i = 0; i < kWidth / 4; ++i) {
                 const float* cells = &sums[i / 16][i / 2 % 8][i % 2];
-                at<float>(state + jobs::state_bytes(SixteenKeys::first_key() + SixteenKeys::key(i))) = paired ? cells[0] + cells[2] : cells[2 * h];
+                at<float>(state + jobs::state_bytes(SixteenKeys::first_key() + SixteenKeys::key(i))) =
+                    paired ? cells[0] + cells[2] : cells[2 * h];
             }
         }
         return {ptx::shared_memory(), kStateBytes, 1, 0};

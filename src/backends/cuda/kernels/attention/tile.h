@@ -11,13 +11,16 @@ namespace tilewise::cuda {
 constexpr int kNarrowExponent = 14;
 constexpr int kWideExponent = -14;
 
-TILEWISE_DEVICE int exponent_of(float magnitude) { return static_cast<int>(std::bit_cast<uint32_t>(magnitude) >> 23) - 126; }
+TILEWISE_DEVICE int exponent_of(float magnitude) {
+    return static_cast<int>(std::bit_cast<uint32_t>(magnitude) >> 23) - 126;
+}
 TILEWISE_DEVICE float power_of_two(int exponent) { return std::bit_cast<float>((exponent + 127) << 23); }
 
 // For exponents up to twice a float's.
 TILEWISE_DEVICE Eight scaled(Eight eight, int exponent) {
     TILEWISE_UNROLL
-    for (float& value : eight.values) value = value * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2);
+    for (float& value : eight.values)
+        value = value * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2);
     return eight;
 }
 
@@ -46,10 +49,13 @@ struct Tile : Work {
         end_key = static_cast<int>(keys.by_any.end);
         first_common_key = static_cast<int>(keys.by_all.first);
         end_common_key = static_cast<int>(keys.by_all.end);
-        weight_exponent = static_cast<float>(is_narrow ? kNarrowExponent : ptx::leading_zeros(sequence.lengths.keys) - 33);
+        weight_exponent =
+            static_cast<float>(is_narrow ? kNarrowExponent : ptx::leading_zeros(sequence.lengths.keys) - 33);
     }
 
-    TILEWISE_DEVICE int token_of(const jobs::Attention& job, int row) const { return band * job.tiling.band_tokens + row / members; }
+    TILEWISE_DEVICE int token_of(const jobs::Attention& job, int row) const {
+        return band * job.tiling.band_tokens + row / members;
+    }
     TILEWISE_DEVICE int head_of(int row) const { return first_head + row % members; }
 
     // A row of q, qv or out.
@@ -62,8 +68,13 @@ struct Tile : Work {
         const int head = head_of(row);
         const int position = sequence.lengths.first_position + token;
         const KeyRange keys = job.rules.allowed(position, sequence.lengths.keys);
-        return {token, head, position, static_cast<int>(keys.first), static_cast<int>(keys.end),
-                job.scale * value_or(job.q_descales, batch, kv_head, 1) * value_or(job.k_descales, batch, kv_head, 1),
+        return {token,
+                head,
+                position,
+                static_cast<int>(keys.first),
+                static_cast<int>(keys.end),
+                job.scale * value_or(job.q_descales, batch, kv_head, 1) *
+                    value_or(job.k_descales, batch, kv_head, 1),
                 1,
                 value_or(job.slopes, batch, head, 0),
                 value_or(job.mask_scales, batch, head, 1),
@@ -72,8 +83,12 @@ struct Tile : Work {
     }
 };
 
-TILEWISE_DEVICE jobs::Notes& notes_of(const jobs::Attention& job) { return at<jobs::Notes>(ptx::shared_memory() + job.tile_bytes); }
-TILEWISE_DEVICE jobs::RowTerms* row_terms(const jobs::Attention& job) { return reinterpret_cast<jobs::RowTerms*>(&notes_of(job) + 1); }
+TILEWISE_DEVICE jobs::Notes& notes_of(const jobs::Attention& job) {
+    return at<jobs::Notes>(ptx::shared_memory() + job.tile_bytes);
+}
+TILEWISE_DEVICE jobs::RowTerms* row_terms(const jobs::Attention& job) {
+    return reinterpret_cast<jobs::RowTerms*>(&notes_of(job) + 1);
+}
 
 // What a kernel leaves in shared memory for each row: `count` states, `stride` bytes apart.
 struct States {

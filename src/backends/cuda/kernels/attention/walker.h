@@ -21,7 +21,9 @@ TILEWISE_DEVICE uint64_t step_bits(int first_key, int end_key, int start) {
     return low_bits(std::min(end_key - start, kKeys)) & ~low_bits(first_key - start);
 }
 
-TILEWISE_DEVICE int block_of(const jobs::Marks& marks, int key) { return marks.blocks > 1 ? key / static_cast<int>(kBlockKeys) : 0; }
+TILEWISE_DEVICE int block_of(const jobs::Marks& marks, int key) {
+    return marks.blocks > 1 ? key / static_cast<int>(kBlockKeys) : 0;
+}
 
 template <int kKeys>
 TILEWISE_DEVICE Step step_at(const jobs::Attention& job, const Tile& tile, int index) {
@@ -30,7 +32,9 @@ TILEWISE_DEVICE Step step_at(const jobs::Attention& job, const Tile& tile, int i
               step_bits<kKeys>(tile.first_common_key, tile.end_common_key, start), start};
     const jobs::Marks& marks = job.marks;
     if (marks.bands != nullptr) {
-        const jobs::Mark mark = marks.bands[marks.place(tile.batch, tile.first_head, tile.band, marks.band_count) + block_of(marks, start)];
+        const jobs::Mark mark =
+            marks.bands[marks.place(tile.batch, tile.first_head, tile.band, marks.band_count) +
+                        block_of(marks, start)];
         step.seen_by_any &= mark.seen_by_any >> (start % kBlockKeys);
         step.seen_by_all &= mark.seen_by_all >> (start % kBlockKeys);
         step.is_biased = mark.is_biased != 0;
@@ -69,14 +73,16 @@ private:
 };
 
 // No slot, if no row sees the key.
-TILEWISE_DEVICE Slot locate_key(const jobs::Attention& job, const Tile& tile, const Step& step, int key) {
+TILEWISE_DEVICE RawSlot locate_key(const jobs::Attention& job, const Tile& tile, const Step& step, int key) {
     if ((step.seen_by_any >> key & 1U) == 0) return {};
     return slot_of(job.keys, tile.sequence.key_row, tile.sequence.key_start + step.first_key + key);
 }
 
 // Null if the key is not to be read.
-TILEWISE_DEVICE const std::byte* cache_row(const jobs::Attention& job, const jobs::View& cache, const Tile& tile, const Slot& slot) {
-    return is_usable(slot, job.keys, job.fault) ? cache.row(slot.row.low, slot.column, tile.kv_head) : nullptr;
+TILEWISE_DEVICE const std::byte* cache_row(const jobs::Attention& job, const jobs::View& cache,
+                                           const Tile& tile, const RawSlot& slot) {
+    return is_usable(slot, job.keys, job.fault) ? cache.row(slot.row.low, slot.column, tile.kv_head)
+                                                : nullptr;
 }
 
 }  // namespace tilewise::cuda

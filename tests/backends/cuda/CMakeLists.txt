@@ -1,0 +1,1 @@
+target_sources(tilewise_tests PRIVATE ../../support/cuda.cpp)
