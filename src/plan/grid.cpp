@@ -1,5 +1,7 @@
 #include "plan/grid.h"
 
+#include <bit>
+
 namespace tilewise {
 namespace {
 
@@ -12,7 +14,7 @@ Tiling tiling_for(const Attention& op, const TileShape& shape, int processors, T
     return {.band_tokens = static_cast<int>(shape.rows / members),
             .members = static_cast<int>(members),
             .parts = static_cast<int>(op.kv_heads() * ceil_div(op.group_size(), members) * shape.slices),
-            .step_keys = shape.step_keys,
+            .step_shift = std::countr_zero(static_cast<unsigned>(shape.step_keys)),
             .processors = processors,
             .most_waves = shape.most_waves,
             .most_splits = !techniques.splits   ? 1
@@ -37,7 +39,7 @@ void set_bounds(const Attention& op, Grid& grid) {
     if (op.query_sequences.offsets)
         bands = std::min(bands, op.batches() + op.q.shape[1] / tiling.band_tokens);
     const int64_t tiles = bands * tiling.parts;
-    const auto steps = static_cast<int>(ceil_div(op.key_sequences.most_slots(op.k), tiling.step_keys));
+    const auto steps = tiling.steps_in({0, op.key_sequences.most_slots(op.k)});
     const int splits = tiling.fixes_splits ? tiling.splits(steps, steps)
                                            : std::clamp(steps / Tiling::kLeastSteps, 1, tiling.most_splits);
     const int64_t pieces = int64_t{tiling.processors} * tiling.most_waves;

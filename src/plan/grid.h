@@ -10,8 +10,8 @@ namespace tilewise {
 struct TileShape {
     TileKind kind = TileKind::tall;
     int rows = 1;
-    int slices = 1;  // of V's columns, each of which is a tile of its own
-    int step_keys = kBlockKeys;
+    int slices = 1;              // of V's columns, each of which is a tile of its own
+    int step_keys = kBlockKeys;  // a power of two
     int most_waves = 1;
     int most_splits = 1;
 };

@@ -6,6 +6,12 @@
 
 namespace tilewise {
 
+// A GPU takes a hundred cycles to divide, and in a decode most quotients are trivial.
+constexpr int quotient(int value, int divisor) {
+    if (value < divisor) return 0;
+    return divisor == 1 ? value : value / divisor;
+}
+
 struct SequenceLengths {
     int queries = 0;
     int keys = 0;
@@ -42,15 +48,15 @@ struct Tiling {
     int members = 1;
     int parts = 1;
 
-    int step_keys = kBlockKeys;
+    int step_shift = 0;  // a step has 2 to this power of keys
     int processors = 1;
     int most_waves = 1;  // spans for each processor, where tiles are split
     int most_splits = 1;
     bool fixes_splits = false;  // by a sequence's own keys alone
 
-    constexpr int bands(int queries) const { return (queries - 1) / band_tokens + 1; }
+    constexpr int bands(int queries) const { return quotient(queries - 1, band_tokens) + 1; }
     constexpr int tokens(int queries, int band) const {
-        return std::min(band_tokens, queries - band * band_tokens);
+        return lesser(band_tokens, queries - band * band_tokens);
     }
 
     constexpr BandKeys band_keys(const Rules& rules, SequenceLengths lengths, int band) const {
@@ -60,28 +66,27 @@ struct Tiling {
         return {{first.first, last.end}, {last.first, first.end}};
     }
 
-    // The numbers of the steps that a range touches. `step_keys` is a power of two.
-    constexpr KeyRange steps_of(KeyRange keys) const {
-        if (keys.empty()) return {};
-        return {static_cast<int>(keys.first) / step_keys, static_cast<int>(keys.end - 1) / step_keys + 1};
+    constexpr int steps_in(KeyRange keys) const {
+        return keys.empty()
+                   ? 0
+                   : static_cast<int>(((keys.end - 1) >> step_shift) - (keys.first >> step_shift) + 1);
     }
 
     constexpr Load load_of(const Rules& rules, SequenceLengths lengths) const {
         if (lengths.queries < least_queries || lengths.queries > most_queries) return {};
         const int count = bands(lengths.queries);
-        return {int64_t{count} * parts,
-                static_cast<int>(steps_of(band_keys(rules, lengths, count - 1).by_any).size())};
+        return {int64_t{count} * parts, steps_in(band_keys(rules, lengths, count - 1).by_any)};
     }
 
     // Of a tile's n spans, each takes every nth step, so they share what a mask leaves visible.
     constexpr int splits(int steps, int64_t total_steps) const {
-        const int long_steps = kLongSpanKeys / step_keys;
-        if (fixes_splits) return std::clamp(steps / long_steps, 1, most_splits);
+        const int long_steps = kLongSpanKeys >> step_shift;
+        if (fixes_splits) return clamped(steps / long_steps, 1, most_splits);
         if (steps < 2 * kLeastSteps) return 1;
-        const auto enough = static_cast<int>(std::min<int64_t>(total_steps, INT32_MAX));
-        const int waves = std::clamp(enough / (processors * long_steps), 1, most_waves);
+        const auto enough = static_cast<int>(lesser<int64_t>(total_steps, INT32_MAX));
+        const int waves = clamped(quotient(enough, processors * long_steps), 1, most_waves);
         const auto share = static_cast<int>(int64_t{steps} * processors * waves / total_steps);
-        return std::clamp(std::min(share, steps / kLeastSteps), 1, most_splits);
+        return clamped(lesser(share, steps / kLeastSteps), 1, most_splits);
     }
 };
 

@@ -26,9 +26,9 @@ public:
     }
 
 private:
-    // Each thread stands for an SM, so that the tests vary the splits and the blocks.
+    // Each thread stands for a few SMs, so that the tests vary the splits and the blocks.
     void plan_for(const RunOptions& options) {
-        static_cast<cuda::CudaBackend&>(*inner_).tuning().processors = options.threads.count();
+        static_cast<cuda::CudaBackend&>(*inner_).tuning().processors = 6 * options.threads.count();
     }
 
     Operation on_device(OpRef op, bench::Mirror& mirror) override {

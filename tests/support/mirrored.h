@@ -20,7 +20,7 @@ public:
         return report;
     }
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) override {
-        return std::make_unique<MirroredPlan>(*this, inner_->plan_ahead(op, options));
+        return std::make_unique<MirroredPlan>(*this, op, options);
     }
     void multiply(const Matmul& op, const Threads& threads) override {
         with_copy(op, [&](const Matmul& copy) { inner_->multiply(copy, threads); });
@@ -42,8 +42,10 @@ protected:
 
 private:
     struct MirroredPlan final : BackendPlan {
-        MirroredPlan(Mirrored& its_owner, std::unique_ptr<BackendPlan> its_plan)
-            : owner(its_owner), plan(std::move(its_plan)) {}
+        MirroredPlan(Mirrored& its_owner, const Attention& op, const RunOptions& options)
+            : owner(its_owner),
+              mirror(*owner.inner_),
+              plan(owner.inner_->plan_ahead(std::get<Attention>(owner.on_device(&op, mirror)), options)) {}
         int64_t workspace_bytes() const override { return plan->workspace_bytes(); }
         void refit(const Attention& op) override { plan->refit(op); }
         Report run(const Attention& op, const Threads& threads, std::byte* workspace) override {
@@ -53,6 +55,7 @@ private:
         }
 
         Mirrored& owner;
+        bench::Mirror mirror;  // the plan may read its mask again
         std::unique_ptr<BackendPlan> plan;
     };
 

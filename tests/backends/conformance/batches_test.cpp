@@ -50,6 +50,7 @@ TEST_P(Batches, MayShareARowOfTheCache) {
 }
 
 TEST_P(Batches, ReadNoEntryOfThePageTablePastTheLength) {
+    if (is_mirrored() && backend_->name() == "cuda") GTEST_SKIP() << "the test itself would copy the table";
     for (const int64_t queries : {1, 70}) {
         for (const auto& [page_size, keys] : {std::pair{1, 100}, {16, 192}, {16, 193}, {7, 0}}) {
             Batch batch(noise_sequences({.heads = 2}, {{queries, keys}}), {},

@@ -90,8 +90,14 @@ TEST_P(Plans, ReplayWithChangedLengths) {
     HeldPlan plan = plan_for(ramps({16}).op, 1000);
     for (const auto& [length, mean] : {std::pair{16, 7.5F}, {1000, 499.5F}, {3, 1.0F}}) {
         const Problem problem = ramps({length});
-        EXPECT_GT(replay(plan, problem.op).split_tiles, 0);
+        const Report report = replay(plan, problem.op);
         EXPECT_FLOAT_EQ(problem.out(0), mean);
+        // CUDA deals its spans anew from the lengths. The others keep the plan's.
+        if (backend_->name() == "cuda") {
+            EXPECT_EQ(report.spans, run(problem.op, 8).spans);
+        } else {
+            EXPECT_GT(report.split_tiles, 0);
+        }
     }
 }
 

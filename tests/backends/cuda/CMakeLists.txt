@@ -1,1 +1,26 @@
-target_sources(tilewise_tests PRIVATE ../../support/cuda.cpp)
+target_sources(tilewise_tests PRIVATE ../../support/cuda.cpp kernels_test.cpp planner_test.cpp streams_test.cpp)
+add_dependencies(tilewise_tests cuda_emulator)
+
+# So that the test of the barriers knows how many it must meet.
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backends/cuda/kernels/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernels})
+set(barriers 0)
+foreach(kernel IN LISTS kernels)
+    file(STRINGS ${kernel} lines REGEX "ptx::(sync_warp|sync_block|wait_for_copies|publish_to_warpgroups|[a-z]+_products)[(<]")
+    list(LENGTH lines count)
+    math(EXPR barriers "${barriers} + ${count}")
+endforeach()
+file(CONFIGURE OUTPUT barrier_count.h CONTENT "constexpr int kBarriersInKernels = @barriers@;\n")
+target_include_directories(tilewise_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+function(add_emulated_test name gpu filter)
+    add_test(NAME cuda_emulated_${name} COMMAND tilewise_tests --gtest_brief=1 --gtest_filter=${filter})
+    set_tests_properties(cuda_emulated_${name} PROPERTIES LABELS cuda-emulated TIMEOUT 900
+        FAIL_REGULAR_EXPRESSION "PASSED  \\] 0 tests"
+        ENVIRONMENT "TILEWISE_TEST_CUDA=1;TILEWISE_EMULATED_GPU=${gpu};LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_emulator>")
+endfunction()
+
+add_emulated_test(wgmma h100 */cuda_wgmma)
+add_emulated_test(mma a100 */cuda_mma)
+add_emulated_test(staged rtx3090 */cuda_staged)
+add_emulated_test(api h100 */cuda)

@@ -115,6 +115,7 @@ struct RowTerms {
 struct Notes {
     uint64_t spoiled_keys;
     uint64_t next_span;
+    uint64_t parked[16];
 };
 
 // As in Report.

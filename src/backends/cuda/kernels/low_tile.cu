@@ -31,7 +31,7 @@ public:
             shift_in(slots, {});
         }
 
-        prepare_queries<kHalf, kWidth, 1>(job, tile, ptx::shared_memory(), jobs::kLowRows);
+        prepare_queries<kHalf, kWidth, 1, jobs::kLowRows>(job, tile, ptx::shared_memory(), 0);
         ptx::sync_block();
         const int rows[2] = {tile_row_of<1>(job, lane_index() % 4 * 2),
                              tile_row_of<1>(job, lane_index() % 4 * 2 + 1)};
@@ -103,20 +103,19 @@ private:
     static TILEWISE_DEVICE void score_keys(const jobs::Attention& job, const std::byte* keys,
                                            float (&scores)[4]) {
         const int lane = lane_index();
+        const int query_start = panel_offset(jobs::kLowRows, lane % 8, lane / 8 * kChunkBytes);
+        const int key_start = panel_offset(kStepKeys, lane % 16, lane / 16 * kChunkBytes);
         const float* scales = own_scales(job);
         TILEWISE_UNROLL
         for (int block = 0; block < Rows::kScales; ++block) {
             uint32_t queries[4];
-            ptx::load_matrices(
-                queries, ptx::shared_memory() +
-                             panel_offset(jobs::kLowRows, lane % 8, 64 * block + lane / 8 * kChunkBytes));
+            ptx::load_matrices(queries,
+                               ptx::shared_memory() + moved_along(query_start, jobs::kLowRows, 64 * block));
             float dots[4]{};
             TILEWISE_UNROLL
             for (int half = 0; half < 2; ++half) {
                 uint32_t parts[4];
-                ptx::load_matrices(parts,
-                                   keys + panel_offset(kStepKeys, lane % 16,
-                                                       64 * block + 32 * half + lane / 16 * kChunkBytes));
+                ptx::load_matrices(parts, keys + moved_along(key_start, kStepKeys, 64 * block + 32 * half));
                 ptx::mma<kHalf>(dots, parts, queries[2 * half], queries[2 * half + 1]);
             }
             TILEWISE_UNROLL
@@ -131,14 +130,13 @@ private:
     static TILEWISE_DEVICE void sum_values(const std::byte* values, const float (&weights)[4],
                                            const float (&decays)[2], float (&sums)[kWidth / 16][4]) {
         const int lane = lane_index();
+        const int start = panel_offset(kStepKeys, lane % 8 + lane / 16 * 8, lane / 8 % 2 * kChunkBytes);
         const uint32_t early = ptx::transpose_matrix(ptx::pack<kHalf>(weights[0], weights[1]));
         const uint32_t late = ptx::transpose_matrix(ptx::pack<kHalf>(weights[2], weights[3]));
         TILEWISE_UNROLL
         for (int group = 0; group < kWidth / 16; ++group) {
             uint32_t parts[4];
-            ptx::load_transposed_matrices(parts,
-                                          values + panel_offset(kStepKeys, lane % 8 + lane / 16 * 8,
-                                                                32 * group + lane / 8 % 2 * kChunkBytes));
+            ptx::load_transposed_matrices(parts, values + moved_along(start, kStepKeys, 32 * group));
             // An MMA rounds toward zero, which would add up over a long span.
             float added[4]{};
             ptx::mma<kHalf>(added, parts, early, late);
@@ -153,9 +151,7 @@ private:
                                                const int (&rows)[2], const float (&sums)[kWidth / 16][4]) {
         constexpr int kStateBytes = jobs::state_bytes(kWidth);
         const bool paired = job.pairs_rows != 0;
-        TILEWISE_UNROLL
-        for (int h = 0; h < 2; ++h) {
-            if (h == 1 && paired) break;
+        const auto leave = [&](int h) {
             std::byte* state = ring() + rows[h] * kStateBytes;
             const Quad header = softmax.header(h);
             if (lane_index() < 4) at<Quad>(state) = header;
@@ -165,7 +161,9 @@ private:
                 at<float>(state + jobs::state_bytes(8 * eighth + lane_index() / 4)) =
                     paired ? pair[0] + pair[1] : pair[h];
             }
-        }
+        };
+        leave(0);
+        if (!paired) leave(1);
         return {ptx::shared_memory() + kQueryBytes, kStateBytes, block_warps(), kRingBytes};
     }
 };

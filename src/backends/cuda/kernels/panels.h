@@ -11,8 +11,15 @@ constexpr int kPanelBytes = 128;
 constexpr int kPanelValues = 64;
 
 // The offset of a row's byte in a tile of `rows` rows, which starts at a multiple of 1024.
-constexpr int panel_offset(int rows, int row, int byte) {
-    return (byte / kPanelBytes * rows + row) * kPanelBytes + (byte % kPanelBytes ^ row % 8 * kChunkBytes);
+constexpr int panel_offset(int rows, unsigned row, unsigned byte) {
+    return static_cast<int>((byte / kPanelBytes * rows + row) * kPanelBytes +
+                            (byte % kPanelBytes ^ row % 8 * kChunkBytes));
+}
+
+// A panel_offset moved along its row by `bytes`, which share no bit with its byte. When that is a constant,
+// few registers hold all of a lane's addresses.
+constexpr int moved_along(int offset, int rows, int bytes) {
+    return (offset ^ bytes % kPanelBytes) + bytes / kPanelBytes * rows * kPanelBytes;
 }
 
 // wgmma's descriptor of the operand at this shared address: a panel_offset whose row is a multiple of 8. An

@@ -82,7 +82,7 @@ private:
 
     // The scores come out whole, so the row's terms get a factor of 1.
     static TILEWISE_DEVICE Query open_row(const jobs::Attention& job, const Tile& tile, int row) {
-        jobs::RowTerms terms = tile.terms_of(job, std::min(row, tile.rows - 1));
+        jobs::RowTerms terms = tile.terms_of(job, lesser(row, tile.rows - 1));
         const std::byte* q = tile.query_row(job.q, terms.token, terms.head);
         const std::byte* qv =
             job.qv.data != nullptr ? tile.query_row(job.qv, terms.token, terms.head) : nullptr;

@@ -28,7 +28,7 @@ TILEWISE_DEVICE void multiply_rows(const jobs::Product& job, const std::byte* ma
         for (int output = 0; output < kProductOutputs; ++output)
             weights[output] =
                 load_weights(job.weights,
-                             matrix + std::min<int64_t>(int64_t{first_output} + output, job.out.size - 1) *
+                             matrix + lesser<int64_t>(int64_t{first_output} + output, job.out.size - 1) *
                                           job.weights.strides[2],
                              static_cast<int>(first));
         TILEWISE_UNROLL
@@ -70,7 +70,7 @@ TILEWISE_DEVICE void multiply(const jobs::Product& job) {
         }
         multiply_rows(job, job.weights.row(0, expert.low, 0),
                       static_cast<int>(piece / groups / job.tokens) * kProductOutputs, token, first_choice,
-                      std::min(at_once, job.choices - first_choice));
+                      lesser(at_once, job.choices - first_choice));
     }
 }
 

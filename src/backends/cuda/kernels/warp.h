@@ -8,7 +8,7 @@
 
 namespace tilewise::cuda {
 
-TILEWISE_DEVICE int lane_index() { return ptx::thread_index() % kLanes; }
+TILEWISE_DEVICE int lane_index() { return ptx::thread_index() & (kLanes - 1); }
 TILEWISE_DEVICE int warp_index() { return ptx::thread_index() / kLanes; }
 TILEWISE_DEVICE int block_warps() { return ptx::block_threads() / kLanes; }
 TILEWISE_DEVICE int64_t grid_warp_index() {
@@ -43,11 +43,11 @@ TILEWISE_DEVICE float max_lanes(float value) {
     return reduce_lanes<kFirstGap, kEndGap>(value, [](float a, float b) { return fmaxf(a, b); });
 }
 
-// Of this lane and the lower ones.
+// Of this lane and the lower ones. It is right in the first `lanes`.
 template <class Number>
-TILEWISE_DEVICE Number running_sum(Number value) {
-    TILEWISE_UNROLL
-    for (int gap = 1; gap < kLanes; gap *= 2) {
+TILEWISE_DEVICE Number running_sum(Number value, int lanes) {
+    TILEWISE_NO_UNROLL
+    for (int gap = 1; gap < lanes; gap *= 2) {
         const Number lower = ptx::shuffle(value, (lane_index() - gap) & (kLanes - 1));
         if (lane_index() >= gap) value += lower;
     }

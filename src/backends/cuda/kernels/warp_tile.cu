@@ -33,15 +33,14 @@ struct WarpProducts {
     }
 
     static TILEWISE_DEVICE void sum_values(const Weights& weights, Fragment (&sums)[kWidth / kPanelValues]) {
-        const int lane = lane_index();
+        const int start = panel_offset(kBlockKeys, lane_index() % 16, lane_index() / 16 * kChunkBytes);
         TILEWISE_UNROLL
         for (int part = 0; part < 4; ++part) {
             TILEWISE_UNROLL
             for (int group = 0; group < kWidth / 8; group += 2) {
                 uint32_t values[4];
                 ptx::load_transposed_matrices(
-                    values, Matrices::values() +
-                                panel_offset(kBlockKeys, lane % 16, (group + lane / 16) * kChunkBytes) +
+                    values, Matrices::values() + moved_along(start, kBlockKeys, group * kChunkBytes) +
                                 16 * part * kPanelBytes);
                 ptx::mma<kHalf>(sums[group / 8][group % 8], weights[part], values[0], values[1]);
                 ptx::mma<kHalf>(sums[group / 8][group % 8 + 1], weights[part], values[2], values[3]);
@@ -57,21 +56,20 @@ private:
     template <class Use>
     static TILEWISE_DEVICE void multiply_block(int block, Use use) {
         const int lane = lane_index();
+        const int query_start =
+            panel_offset(kGroupRows, warp_index() % 4 * jobs::kWarpRows + lane % 16, lane / 16 * kChunkBytes);
+        const int key_start = panel_offset(kBlockKeys, lane % 8, lane / 8 * kChunkBytes);
         uint32_t queries[2][4];
         TILEWISE_UNROLL
         for (int half = 0; half < 2; ++half) {
-            ptx::load_matrices(queries[half],
-                               Matrices::queries() +
-                                   panel_offset(Matrices::rows(), warp_index() * jobs::kWarpRows + lane % 16,
-                                                64 * block + 32 * half + lane / 16 * kChunkBytes));
+            ptx::load_matrices(queries[half], Matrices::queries() + moved_along(query_start, kGroupRows,
+                                                                                64 * block + 32 * half));
         }
         TILEWISE_UNROLL
         for (int group = 0; group < 8; ++group) {
             uint32_t keys[4];
-            ptx::load_matrices(keys,
-                               Matrices::keys() +
-                                   panel_offset(kBlockKeys, lane % 8, 64 * block + lane / 8 * kChunkBytes) +
-                                   8 * group * kPanelBytes);
+            ptx::load_matrices(keys, Matrices::keys() + moved_along(key_start, kBlockKeys, 64 * block) +
+                                         8 * group * kPanelBytes);
             use(group, [&](float(&sums)[4]) {
                 ptx::mma<kHalf>(sums, queries[0], keys[0], keys[1]);
                 ptx::mma<kHalf>(sums, queries[1], keys[2], keys[3]);

@@ -5,18 +5,17 @@ namespace tilewise::cuda {
 
 template <Format kHalf, int kWidth>
 struct WarpgroupProducts {
-    static constexpr int kRowsAtOnce = 4 * jobs::kWarpRows;
+    static constexpr int kRowsAtOnce = kGroupRows;
 
     static TILEWISE_DEVICE void publish() { ptx::publish_to_warpgroups(); }
 
     static TILEWISE_DEVICE void score_keys(const jobs::Attention& /*job*/, Fragment& scores) {
-        const int first_row = warp_index() / 4 * kRowsAtOnce;
         ptx::pin(scores);
         ptx::start_products();
         TILEWISE_UNROLL
         for (int byte = 0; byte < 2 * kWidth; byte += 32) {
-            ptx::warpgroup_mma<kHalf>(scores, operand(Matrices::queries(), Matrices::rows(), first_row, byte),
-                                      operand(Matrices::keys(), kBlockKeys, 0, byte));
+            ptx::warpgroup_mma<kHalf>(scores, operand(Matrices::queries(), 0, byte),
+                                      operand(Matrices::keys(), 0, byte));
         }
         ptx::finish_products();
         ptx::pin(scores);
@@ -36,8 +35,7 @@ struct WarpgroupProducts {
             TILEWISE_UNROLL
             for (int panel = 0; panel < kWidth / kPanelValues; ++panel)
                 ptx::warpgroup_mma_transposed<kHalf>(
-                    sums[panel], weights[part],
-                    operand(Matrices::values(), kBlockKeys, 16 * part, panel * kPanelBytes));
+                    sums[panel], weights[part], operand(Matrices::values(), 16 * part, panel * kPanelBytes));
         }
         ptx::finish_products();
         pin_all();
@@ -46,10 +44,8 @@ struct WarpgroupProducts {
 private:
     using Matrices = TallMatrices<kWidth>;
 
-    // The first row is a multiple of 8, which the swizzle leaves as it is.
-    static TILEWISE_DEVICE uint64_t operand(const std::byte* matrix, int rows, int first_row, int byte) {
-        return panel_descriptor(ptx::shared_address(matrix) + panel_offset(rows, 0, byte) +
-                                first_row * kPanelBytes);
+    static TILEWISE_DEVICE uint64_t operand(const std::byte* matrix, int first_row, int byte) {
+        return panel_descriptor(ptx::shared_address(matrix) + panel_offset(kBlockKeys, first_row, byte));
     }
 };
 

@@ -35,19 +35,34 @@ TILEWISE_DEVICE int64_t draw_next_span(const jobs::Attention& job, int64_t spans
     return static_cast<int64_t>(notes_of(job).next_span);
 }
 
+// What is needed again only after a span's walk, which has no register to spare.
+struct Parked {
+    Dealer dealer;
+    Tile tile;
+};
+static_assert(sizeof(Parked) <= sizeof(jobs::Notes::parked));
+
 template <class Kernel>
 TILEWISE_DEVICE void attend(const jobs::Attention& job) {
+    Parked& parked = *reinterpret_cast<Parked*>(notes_of(job).parked);
     Dealer dealer;
-    Work work{};
-    for (int64_t span = ptx::block_index(); dealer.find(job, span, work);
-         span = draw_next_span(job, dealer.spans())) {
+    int64_t span = ptx::block_index();
+    for (;;) {
+        Work work{};
+        if (!dealer.find(job, span, work)) return;
         const Tile tile(job, work, Kernel::kIsNarrow);
+        if (ptx::thread_index() == 0) {
+            parked.dealer = dealer;
+            parked.tile = tile;
+        }
         if (job.counts != nullptr && tile.span == 0 && warp_index() == 0)
             count_tile(job, tile, Kernel::kIsLow);
         const States states = Kernel::walk(job, tile);
         ptx::sync_block();
-        finish_span<Kernel::kWidth>(job, tile, states);
+        finish_span<Kernel::kWidth>(job, Tile(parked.tile), states);
+        dealer = parked.dealer;
         if (dealer.spans() <= ptx::grid_blocks()) return;
+        span = draw_next_span(job, dealer.spans());
     }
 }
 

@@ -55,8 +55,8 @@ public:
             const int splits = job.tiling.splits(load.steps, total_steps_);
             const int64_t spans = load.tiles * splits;
             const int states = splits > 1 ? static_cast<int>(spans) : 0;
-            const int64_t end = spans_before_ + running_sum(spans);
-            const int end_state = states_before_ + running_sum(states);
+            const int64_t end = spans_before_ + running_sum(spans, lanes(job));
+            const int end_state = states_before_ + running_sum(states, lanes(job));
             if (const uint32_t owners = ptx::ballot(wanted < end); owners != 0) {
                 const int owner = ptx::lowest_bit(owners);
                 const auto owners_own = [=](int value) { return ptx::shuffle(value, owner); };
@@ -83,6 +83,8 @@ public:
     }
 
 private:
+    static TILEWISE_DEVICE int lanes(const jobs::Attention& job) { return lesser(job.batches, kLanes); }
+
     static TILEWISE_DEVICE Load survey(const jobs::Attention& job, int first_batch, Sequence& sequence) {
         if (first_batch + lane_index() >= job.batches) return {};
         sequence = read_sequence(job, first_batch + lane_index());
@@ -100,7 +102,7 @@ private:
                 sum +=
                     pass == 0 ? load.total_steps() : load.tiles * job.tiling.splits(load.steps, total_steps_);
             }
-            sum = sum_lanes(sum);
+            sum = ptx::shuffle(running_sum(sum, lanes(job)), lanes(job) - 1);
             if (pass == 0) total_steps_ = sum;
             spans_ = sum;
         }

@@ -103,7 +103,7 @@ TILEWISE_DEVICE void finish_span(const jobs::Attention& job, const Tile& tile, S
             return;
         }
         is_whole = true;
-        rows = std::min(tile.rows - first_row, job.tile_bytes / row_bytes);
+        rows = lesser(tile.rows - first_row, job.tile_bytes / row_bytes);
 
         // All at once, since a loop of loads would wait for the L2 cache at every turn.
         const std::byte* source = saved_row(first_row);

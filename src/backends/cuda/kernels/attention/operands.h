@@ -16,16 +16,17 @@ TILEWISE_DEVICE int tile_row_of(const jobs::Attention& job, int matrix_row) {
     return job.pairs_rows != 0 ? matrix_row / (2 * kPairGap) * kPairGap + matrix_row % kPairGap : matrix_row;
 }
 
-// Also writes the rows' terms. The whole block takes part, and a barrier must follow.
-template <Format kHalf, int kWidth, int kPairGap>
+// Also writes the rows' terms. Up to four warps fill the matrix, and a barrier must follow.
+template <Format kHalf, int kWidth, int kPairGap, int kRows>
 TILEWISE_DEVICE void prepare_queries(const jobs::Attention& job, const Tile& tile, std::byte* matrix,
-                                     int rows) {
+                                     int first_row) {
     constexpr int kPanels = kWidth / kPanelValues;
     const int member = lane_index() % kTeam;
+    const int teams = lesser(block_warps(), 4) * kWarpTeams;
     TILEWISE_NO_UNROLL
-    for (int matrix_row = ptx::thread_index() / kTeam; matrix_row < rows;
-         matrix_row += ptx::block_threads() / kTeam) {
-        const int row = tile_row_of<kPairGap>(job, matrix_row);
+    for (int matrix_row = ptx::thread_index() / kTeam % (4 * kWarpTeams); matrix_row < kRows;
+         matrix_row += teams) {
+        const int row = tile_row_of<kPairGap>(job, first_row + matrix_row);
         const bool is_rest = job.pairs_rows != 0 && matrix_row / kPairGap % 2 == 1;
         Eight parts[kPanels]{};
         float largest = 0;
@@ -47,13 +48,13 @@ TILEWISE_DEVICE void prepare_queries(const jobs::Attention& job, const Tile& til
             const Eight rounded = widen_chunk<kHalf>(narrow_to_chunk<kHalf>(part));
             TILEWISE_UNROLL
             for (int i = 0; i < 8; ++i) part.values[i] -= is_rest ? rounded.values[i] : 0.0F;
-            at<Chunk>(matrix + panel_offset(rows, matrix_row, panel * kPanelBytes + member * kChunkBytes)) =
+            at<Chunk>(matrix + panel_offset(kRows, matrix_row, panel * kPanelBytes + member * kChunkBytes)) =
                 narrow_to_chunk<kHalf>(part);
         }
         if (row >= tile.rows || is_rest || member != 0) continue;
         jobs::RowTerms terms = tile.terms_of(job, row);
         constexpr int kMostEarly = 60;
-        const int early = std::max(std::min(exponent, int{kMostEarly}), -kMostEarly);
+        const int early = clamped(exponent, -kMostEarly, kMostEarly);
         terms.factor *= power_of_two(-early);
         terms.late_factor = power_of_two(early - exponent);
         row_terms(job)[row] = terms;

@@ -36,8 +36,8 @@ class Softmax {
 public:
     // The rows' terms must be in shared memory. A row past the tile's end borrows those of the last.
     TILEWISE_DEVICE Softmax(const jobs::Attention& job, const Tile& tile, int first_row, int second_row)
-        : terms_{row_terms(job) + std::min(first_row, tile.rows - 1),
-                 row_terms(job) + std::min(second_row, tile.rows - 1)},
+        : terms_{row_terms(job) + lesser(first_row, tile.rows - 1),
+                 row_terms(job) + lesser(second_row, tile.rows - 1)},
           factors_{terms_[0]->factor, terms_[1]->factor},
           has_more_terms_(job.softcap > 0 || job.slopes.data != nullptr || terms_[0]->late_factor != 1 ||
                           terms_[1]->late_factor != 1) {}

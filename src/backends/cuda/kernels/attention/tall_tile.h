@@ -26,15 +26,17 @@ struct SixteenKeys {
     }
 };
 
-// K, V and Q, in that order.
+// Of a group of four warps.
+constexpr int kGroupRows = 4 * jobs::kWarpRows;
+
+// K, V, and a Q for each group of warps, in that order. All have the same size.
 template <int kWidth>
 struct TallMatrices {
-    static constexpr int kCacheBytes = kBlockKeys * 2 * kWidth;
+    static constexpr int kMatrixBytes = kBlockKeys * 2 * kWidth;
 
     static TILEWISE_DEVICE std::byte* keys() { return ptx::shared_memory(); }
-    static TILEWISE_DEVICE std::byte* values() { return keys() + kCacheBytes; }
-    static TILEWISE_DEVICE std::byte* queries() { return values() + kCacheBytes; }
-    static TILEWISE_DEVICE int rows() { return block_warps() * jobs::kWarpRows; }
+    static TILEWISE_DEVICE std::byte* values() { return keys() + kMatrixBytes; }
+    static TILEWISE_DEVICE std::byte* queries() { return values() + (1 + warp_index() / 4) * kMatrixBytes; }
 };
 
 template <Format kHalf, int kSize, class Products>
@@ -49,7 +51,8 @@ public:
         Step step = walker.next(job, tile);
         RawSlot slot = locate_key(job, tile, step, own_key());
         if (step.exists()) fetch(job, tile, job.k, Matrices::keys(), slot);
-        prepare_queries<kHalf, kWidth, 8>(job, tile, Matrices::queries(), Matrices::rows());
+        prepare_queries<kHalf, kWidth, 8, kGroupRows>(job, tile, Matrices::queries(),
+                                                      warp_index() / 4 * kGroupRows);
         ptx::sync_block();
 
         const int first_row = warp_index() * jobs::kWarpRows + lane_index() / 4;
@@ -144,9 +147,7 @@ private:
                                                const Fragment (&sums)[kPanels]) {
         constexpr int kStateBytes = jobs::state_bytes(kWidth);
         const bool paired = job.pairs_rows != 0;
-        TILEWISE_UNROLL
-        for (int h = 0; h < 2; ++h) {
-            if (h == 1 && paired) break;
+        const auto leave = [&](int h) {
             std::byte* state = ptx::shared_memory() + rows[h] * kStateBytes;
             const Quad header = softmax.header(h);
             if (lane_index() % 4 == 0) at<Quad>(state) = header;
@@ -156,7 +157,9 @@ private:
                 at<float>(state + jobs::state_bytes(SixteenKeys::first_key() + SixteenKeys::key(i))) =
                     paired ? cells[0] + cells[2] : cells[2 * h];
             }
-        }
+        };
+        leave(0);
+        if (!paired) leave(1);
         return {ptx::shared_memory(), kStateBytes, 1, 0};
     }
 };

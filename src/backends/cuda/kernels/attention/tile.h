@@ -34,14 +34,16 @@ struct Tile : Work {
     TILEWISE_DEVICE Tile(const jobs::Attention& job, const Work& work, bool is_narrow) : Work(work) {
         const Tiling& tiling = job.tiling;
         // The last bands come first, since under a causal rule they take longest.
-        band = tiling.bands(sequence.lengths.queries) - 1 - tile / tiling.parts;
-        const int part = tile % tiling.parts / job.slices;
-        const int group_parts = (job.group_size - 1) / tiling.members + 1;
-        const int first_member = part % group_parts * tiling.members;
-        slice = tile % job.slices;
-        kv_head = part / group_parts;
+        const int bands_from_last = quotient(tile, tiling.parts);
+        band = tiling.bands(sequence.lengths.queries) - 1 - bands_from_last;
+        const int part = tile - bands_from_last * tiling.parts;
+        const int head_part = quotient(part, job.slices);
+        const int group_parts = quotient(job.group_size - 1, tiling.members) + 1;
+        slice = part - head_part * job.slices;
+        kv_head = quotient(head_part, group_parts);
+        const int first_member = (head_part - kv_head * group_parts) * tiling.members;
         first_head = kv_head * job.group_size + first_member;
-        members = std::min(tiling.members, job.group_size - first_member);
+        members = lesser(tiling.members, job.group_size - first_member);
         rows = members * tiling.tokens(sequence.lengths.queries, band);
 
         const BandKeys keys = tiling.band_keys(job.rules, sequence.lengths, band);
@@ -54,9 +56,9 @@ struct Tile : Work {
     }
 
     TILEWISE_DEVICE int token_of(const jobs::Attention& job, int row) const {
-        return band * job.tiling.band_tokens + row / members;
+        return band * job.tiling.band_tokens + quotient(row, members);
     }
-    TILEWISE_DEVICE int head_of(int row) const { return first_head + row % members; }
+    TILEWISE_DEVICE int head_of(int row) const { return first_head + row - quotient(row, members) * members; }
 
     // A row of q, qv or out.
     TILEWISE_DEVICE std::byte* query_row(const jobs::View& view, int token, int head) const {

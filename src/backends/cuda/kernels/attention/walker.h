@@ -18,7 +18,14 @@ struct Step {
 
 template <int kKeys>
 TILEWISE_DEVICE uint64_t step_bits(int first_key, int end_key, int start) {
-    return low_bits(std::min(end_key - start, kKeys)) & ~low_bits(first_key - start);
+    const auto below = [=](int key) {
+        const int count = clamped(key - start, 0, kKeys);
+        if constexpr (kKeys < 32)
+            return (1U << count) - 1;
+        else
+            return low_bits(count);
+    };
+    return below(end_key) & ~below(first_key);
 }
 
 TILEWISE_DEVICE int block_of(const jobs::Marks& marks, int key) {
