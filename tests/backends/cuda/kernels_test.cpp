@@ -1,4 +1,5 @@
 // What the conformance suite cannot know: that each kernel ran, and that each barrier matters.
+#include <gmock/gmock.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -109,6 +110,7 @@ public:
         using enum Format;
         add({.queries = 2, .keys = 700, .heads = 4, .q = f16}, {false, 2});
         add({.queries = 1, .keys = 500, .heads = 8, .kv_heads = 8, .k = q8_0, .q = bf16}, {false, 1});
+        add({.keys = 300, .k = f8_e4m3, .v = f16, .q = f16}, {false, 1});
         add({.queries = 64, .keys = 600, .heads = 2, .q = f16}, {false, 4});
         add({.queries = 30, .keys = 300, .heads = 2, .k = f8_e4m3, .q = f16}, {true, 1});
         add({.queries = 3, .keys = 300, .heads = 5, .key_size = 16, .k = f32}, {false, 1});
@@ -143,8 +145,8 @@ private:
 
     std::vector<Case> cases_;
     TensorStore store_;
-    RowOp norm_{RowOp::Kind::rms_norm, store_.make(Format::f32, {600, 8}, noise(1)), std::nullopt,
-                store_.allocate(Format::f32, {600, 8})};
+    RowOp norm_{RowOp::Kind::rms_norm, store_.make(Format::f32, {300, 264}, noise(1)), std::nullopt,
+                store_.allocate(Format::f32, {300, 264})};
 };
 
 // In a child, since a kernel that races may follow any address.
@@ -170,8 +172,12 @@ TEST_P(CudaKernels, LeavingOutAnyBarrierOrWaitIsNoticed) {
     ASSERT_TRUE(survives_without("", workload));
     std::istringstream sites(TILEWISE_FROM_DRIVER(tilewise_emulator_sites)());
     int count = 0;
-    for (std::string site; std::getline(sites, site); ++count)
-        EXPECT_FALSE(survives_without(site, workload)) << site;
+    std::vector<std::string> unnoticed;
+    for (std::string site; std::getline(sites, site); ++count) {
+        if (survives_without(site, workload)) unnoticed.push_back(site);
+    }
+    // The barrier before a block's arrival guards what other blocks read, and the emulator's never overlap.
+    EXPECT_THAT(unnoticed, testing::ElementsAre(testing::MatchesRegex("finish.h:[0-9]+ sync_block")));
     EXPECT_EQ(count, kBarriersInKernels) << "the workload misses one";
 }
 

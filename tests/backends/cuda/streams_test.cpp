@@ -122,66 +122,65 @@ TEST_P(CudaStreams, ACallThatMustWaitIsRefusedDuringACaptureAndLeavesItWhole) {
 
 // Under the sanitizers, this also shows that nothing is touched out of bounds.
 TEST_P(CudaStreams, AWrongIndexIsReportedOnceByName) {
-    using Step = ServingStep;
     const std::vector<Fault> faults{
         {"offsets",
-         [](Step& s) {
-             s.tokens.offsets = s.ints({0, 2, 1});
+         [](ServingStep& s) {
+             s.tokens.offsets = s.ints({0, 1, 0});
          }},
         {"offsets",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.tokens.offsets = s.ints({0, 1, 4});
          }},
         {"offsets",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.tokens.offsets = s.ints({INT32_MIN, 1, 3});
          }},
         {"lengths",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.after.lengths = s.ints({16, 33});
          }},
         {"lengths",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.after.lengths = s.ints({-1, 18});
          }},
         {"lengths",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.before.lengths = s.ints({15, 31});
          }},
         {"left_padding",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.after.left_padding = s.ints({17, 0});
          }},
         {"rows",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.after.rows = s.ints({0, 2});
          }},
         {"rows",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.before.rows = s.ints({-1, 1});
          }},
         {"page_table",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.after.lengths = s.ints({17, 18});
          }},
         {"page_table",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.before.page_table = s.ints({2, 2}, {2, -1, 3, 4});
          }},
         {"first_positions",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.attention.first_positions = s.ints({0, INT32_MAX});
          }},
         {"mask",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.attention.mask = s.floats({2, 17});
          }},
         {"slot_mapping",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.append.cache_sequences = nullptr, s.append.slot_mapping = s.ints({0, 64, -1});
          }},
         {"rotary_positions",
-         [](Step& s) {
+         [](ServingStep& s) {
              s.append.rotary_cos = s.append.rotary_sin = s.floats({17, 4});
          }},
     };

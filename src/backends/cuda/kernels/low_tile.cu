@@ -108,16 +108,16 @@ private:
         const float* scales = own_scales(job);
         TILEWISE_UNROLL
         for (int block = 0; block < Rows::kScales; ++block) {
+            uint32_t first_half[4];
+            uint32_t second_half[4];
             uint32_t queries[4];
+            ptx::load_matrices(first_half, keys + moved_along(key_start, kStepKeys, 64 * block));
+            ptx::load_matrices(second_half, keys + moved_along(key_start, kStepKeys, 64 * block + 32));
             ptx::load_matrices(queries,
                                ptx::shared_memory() + moved_along(query_start, jobs::kLowRows, 64 * block));
             float dots[4]{};
-            TILEWISE_UNROLL
-            for (int half = 0; half < 2; ++half) {
-                uint32_t parts[4];
-                ptx::load_matrices(parts, keys + moved_along(key_start, kStepKeys, 64 * block + 32 * half));
-                ptx::mma<kHalf>(dots, parts, queries[2 * half], queries[2 * half + 1]);
-            }
+            ptx::mma<kHalf>(dots, first_half, queries[0], queries[1]);
+            ptx::mma<kHalf>(dots, second_half, queries[2], queries[3]);
             TILEWISE_UNROLL
             for (int cell = 0; cell < 4; ++cell) {
                 const int key = Layout::first_key() + Layout::key(cell / 2);

@@ -40,7 +40,13 @@ namespace tilewise::cuda::ptx {
 
 // ---- Threads. Blocks and grids have one axis, and all 32 lanes make every warp-wide call. ----
 
-TILEWISE_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+// Volatile, or all that follows from it would be computed once and kept in registers, until those spill.
+TILEWISE_DEVICE int thread_index() {
+    uint32_t index;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    __builtin_assume(index < 1024);
+    return static_cast<int>(index);
+}
 TILEWISE_DEVICE int block_threads() { return static_cast<int>(blockDim.x); }
 TILEWISE_DEVICE int block_index() { return static_cast<int>(blockIdx.x); }
 TILEWISE_DEVICE int grid_blocks() { return static_cast<int>(gridDim.x); }

@@ -78,7 +78,7 @@ struct CacheRows {
         const int grain = bytes | cache.alignment;
         const int member = lane_index() % kTeam;
         if (cache.alignment != 0 && grain % kChunkBytes == 0) {
-            TILEWISE_UNROLL_4
+            TILEWISE_NO_UNROLL
             for (int round = 0; round < count / kWarpTeams; ++round) {
                 const std::byte* source = source_in(round, own_source);
                 TILEWISE_UNROLL

@@ -36,11 +36,9 @@ class Softmax {
 public:
     // The rows' terms must be in shared memory. A row past the tile's end borrows those of the last.
     TILEWISE_DEVICE Softmax(const jobs::Attention& job, const Tile& tile, int first_row, int second_row)
-        : terms_{row_terms(job) + lesser(first_row, tile.rows - 1),
-                 row_terms(job) + lesser(second_row, tile.rows - 1)},
-          factors_{terms_[0]->factor, terms_[1]->factor},
-          has_more_terms_(job.softcap > 0 || job.slopes.data != nullptr || terms_[0]->late_factor != 1 ||
-                          terms_[1]->late_factor != 1) {}
+        : rows_{lesser(first_row, tile.rows - 1), lesser(second_row, tile.rows - 1)},
+          has_more_terms_(job.softcap > 0 || job.slopes.data != nullptr ||
+                          terms_of(job, 0).late_factor != 1 || terms_of(job, 1).late_factor != 1) {}
 
     // Turns raw scores into weights, and gives the factors by which the rows' earlier sums shrink.
     template <Format kHalf, class Scores>
@@ -54,7 +52,8 @@ public:
         seen_ = 0;
         TILEWISE_UNROLL
         for (int h = 0; h < 2; ++h) {
-            for_each_key([&](int i) { Layout::cell(scores, h, i) *= factors_[h]; });
+            const float factor = terms_of(job, h).factor;
+            for_each_key([&](int i) { Layout::cell(scores, h, i) *= factor; });
             if (has_more_terms_) add_terms(job, step, h, scores);
             if (step.seen_by_all != low_bits(Layout::kStepKeys) || step.is_biased)
                 apply_mask(job, tile, step, h, scores);
@@ -99,6 +98,10 @@ public:
     }
 
 private:
+    TILEWISE_DEVICE const jobs::RowTerms& terms_of(const jobs::Attention& job, int h) const {
+        return row_terms(job)[rows_[h]];
+    }
+
     template <class Visit>
     static TILEWISE_DEVICE void for_each_key(Visit visit) {
         TILEWISE_UNROLL
@@ -108,7 +111,7 @@ private:
     template <class Scores>
     TILEWISE_DEVICE void add_terms(const jobs::Attention& job, const Step& step, int h,
                                    Scores& scores) const {
-        const jobs::RowTerms& terms = *terms_[h];
+        const jobs::RowTerms& terms = terms_of(job, h);
         const float late_factor = terms.late_factor;
         for_each_key([&](int i) { Layout::cell(scores, h, i) *= late_factor; });
         if (job.softcap > 0) {
@@ -130,7 +133,7 @@ private:
     template <class Scores>
     TILEWISE_DEVICE void apply_mask(const jobs::Attention& job, const Tile& tile, const Step& step, int h,
                                     Scores& scores) {
-        const jobs::RowTerms& terms = *terms_[h];
+        const jobs::RowTerms& terms = terms_of(job, h);
         const jobs::Marks& marks = job.marks;
         uint64_t bits = step.seen_by_any;
         if (step.differs_by_row()) {
@@ -164,14 +167,13 @@ private:
             if (bias == -kInfinity) seen &= ~(1U << i);
             shift_in(biases, bias);
         }
-        const float scale = terms_[h]->mask_scale;
+        const float scale = terms_of(job, h).mask_scale;
         for_each_key(
             [&](int i) { Layout::cell(scores, h, i) = fmaf(scale, biases[i], Layout::cell(scores, h, i)); });
         return seen;
     }
 
-    const jobs::RowTerms* terms_[2];
-    float factors_[2];
+    int rows_[2];
     bool has_more_terms_;
     float tops_[2] = {-kInfinity, -kInfinity};
     float sums_[2] = {0, 0};  // over this thread's keys

@@ -55,11 +55,9 @@ public:
                                                       warp_index() / 4 * kGroupRows);
         ptx::sync_block();
 
-        const int first_row = warp_index() * jobs::kWarpRows + lane_index() / 4;
-        const int rows[2] = {tile_row_of<8>(job, first_row), tile_row_of<8>(job, first_row + 8)};
-        const bool computes =
-            tile_row_of<8>(job, first_row / Products::kRowsAtOnce * Products::kRowsAtOnce) < tile.rows;
-        Softmax<SixteenKeys> softmax(job, tile, rows[0], rows[1]);
+        const int first_row = warp_index() * jobs::kWarpRows / Products::kRowsAtOnce * Products::kRowsAtOnce;
+        const bool computes = tile_row_of<8>(job, first_row) < tile.rows;
+        Softmax<SixteenKeys> softmax(job, tile, own_row(job, 0), own_row(job, 1));
         Fragment sums[kPanels]{};
 
         while (step.exists()) {
@@ -68,6 +66,7 @@ public:
             fetch(job, tile, job.v, Matrices::values(), slot);
             const Step next = walker.next(job, tile);
             slot = locate_key(job, tile, next, own_key());
+            const int next_block = next.exists() ? next.first_key / static_cast<int>(kBlockKeys) : -1;
 
             Weights weights{};
             if (computes) {
@@ -81,19 +80,25 @@ public:
 
             settle(job, job.v, Matrices::values(), nullptr, step.differs_by_row());
             ptx::sync_block();
-            if (next.exists()) fetch(job, tile, job.k, Matrices::keys(), slot);
+            if (next_block >= 0) fetch(job, tile, job.k, Matrices::keys(), slot);
             if (step.differs_by_row()) softmax.spoil(notes_of(job).spoiled_keys);
             if (computes) Products::sum_values(weights, sums);
-            step = next;
+            if (next_block < 0) break;
+            // Looking again is cheaper than the registers that would keep it.
+            step = step_at<kBlockKeys>(job, tile, next_block);
         }
         ptx::sync_block();
-        return leave_states(job, softmax, rows, sums);
+        return leave_states(job, softmax, sums);
     }
 
 private:
     static constexpr int kPanels = kWidth / kPanelValues;
     using Matrices = TallMatrices<kWidth>;
     using Rows = CacheRows<kHalf, kWidth, kBlockKeys>;
+
+    static TILEWISE_DEVICE int own_row(const jobs::Attention& job, int h) {
+        return tile_row_of<8>(job, warp_index() * jobs::kWarpRows + lane_index() / 4 + 8 * h);
+    }
 
     // There are four warps or eight.
     static TILEWISE_DEVICE int warp_keys() { return block_warps() == 4 ? 16 : 8; }
@@ -143,12 +148,12 @@ private:
 
     // They go where the matrices were.
     static TILEWISE_DEVICE States leave_states(const jobs::Attention& job,
-                                               const Softmax<SixteenKeys>& softmax, const int (&rows)[2],
+                                               const Softmax<SixteenKeys>& softmax,
                                                const Fragment (&sums)[kPanels]) {
         constexpr int kStateBytes = jobs::state_bytes(kWidth);
         const bool paired = job.pairs_rows != 0;
         const auto leave = [&](int h) {
-            std::byte* state = ptx::shared_memory() + rows[h] * kStateBytes;
+            std::byte* state = ptx::shared_memory() + own_row(job, h) * kStateBytes;
             const Quad header = softmax.header(h);
             if (lane_index() % 4 == 0) at<Quad>(state) = header;
             TILEWISE_UNROLL
