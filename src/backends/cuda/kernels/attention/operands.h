@@ -116,13 +116,15 @@ struct CacheRows {
     TILEWISE_DEVICE void widen(Format format, float* scales) const {
         TILEWISE_NO_UNROLL
         for (int round = 0; round < count / kWarpTeams; ++round) {
-            Chunk chunks[kPanels]{};
+            // From the last panel to the first, since each overwrites only the bytes of later ones, or its
+            // own.
             TILEWISE_NO_UNROLL
-            for (int first = lane_index() % kTeam * 8; first < kWidth; first += kPanelValues)
-                shift_in(chunks, narrow_to_chunk<kHalf>(decode(format, round, first, scales)));
-            ptx::sync_warp();
-            TILEWISE_UNROLL
-            for (int panel = 0; panel < kPanels; ++panel) own_chunk(round, panel) = chunks[panel];
+            for (int panel = kPanels - 1; panel >= 0; --panel) {
+                const Chunk chunk = narrow_to_chunk<kHalf>(
+                    decode(format, round, panel * kPanelValues + lane_index() % kTeam * 8, scales));
+                ptx::sync_warp();
+                own_chunk(round, panel) = chunk;
+            }
         }
     }
 
