@@ -26,9 +26,9 @@ def no_settings(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def execute():
-    """Runs a command to its end. Keywords are added to its environment."""
+    """Runs a command to its end. Other keywords are added to its environment."""
 
-    def run(*command, **variables):
+    def run(*command, timeout=600, **variables):
         return subprocess.run(
             [str(word) for word in command],
             env=os.environ | {name: str(value) for name, value in variables.items()},
@@ -36,7 +36,7 @@ def execute():
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=600,
+            timeout=timeout,
         )
 
     return run

@@ -21,7 +21,10 @@ def engine_tests(build, execute):
 
     def run(pattern, **variables):
         flags = [f"--gtest_filter={pattern}", "--gtest_brief=1", "--gtest_also_run_disabled_tests"]
-        done = execute(build / "bin/tilewise_tests", *flags, TILEWISE_TEST_VULKAN=1, **variables)
+        # The whole suite takes minutes of CPU time, and several times that on a shared machine.
+        done = execute(
+            build / "bin/tilewise_tests", *flags, timeout=1800, TILEWISE_TEST_VULKAN=1, **variables
+        )
         output = done.stdout + done.stderr
         assert done.returncode == 0, output[-6000:]
         return int(re.search(r"\[  PASSED  \] (\d+)", output)[1]), output
