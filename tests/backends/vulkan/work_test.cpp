@@ -1,5 +1,6 @@
 // How the Vulkan back end goes about its work: what it skips, copies, records and submits.
 #include "backends/reference/reference_backend.h"
+#include "backends/vulkan/ops.h"
 #include "backends/vulkan/vulkan_backend.h"
 #include "bench/mirror.h"
 #include "samples/random_weights.h"
@@ -52,6 +53,46 @@ TEST_P(Work, APlanIsRecordedOnceAndReplayedAsItsCacheGrows) {
     const Traffic traffic = backend_->traffic();
     EXPECT_EQ(std::pair(traffic.recordings, traffic.replays), std::pair(int64_t{1}, int64_t{6}));
     EXPECT_LT(traffic.bytes_copied, 7 * 4000) << "only tables should move";
+}
+
+TEST_P(Work, ARunOfSeveralSubmissionsIsRecordedAgainOnlyAsItsCacheDoubles) {
+    Problem problem({.queries = 1, .keys = 2048});
+    VulkanBackend hasty(Tuning{.submission_cost = 0x1p24});
+    std::vector<Task> tasks(8, Task{&problem.op});
+    for (int64_t keys = 1025; keys <= 2048; keys += 64) {
+        problem.op.k.shape[1] = problem.op.v.shape[1] = keys;
+        hasty.compute({.tasks = tasks, .threads = Threads(1), .batch_hint = 1});
+    }
+    EXPECT_TRUE(matches_reference(problem.op));
+    EXPECT_EQ(hasty.traffic().recordings, 1);
+    EXPECT_EQ(hasty.traffic().replays, 15);
+}
+
+TEST_P(Work, AHostInputThatOpsShareIsUploadedOnce) {
+    TensorStore store;
+    const Tensor shared = store.make(Format::f32, {25'000}, constant(2));
+    const RowOp sum{RowOp::Kind::add, shared, shared, store.allocate(Format::f16, {25'000})};
+    const RowOp product{RowOp::Kind::product, shared, shared, store.allocate(Format::f16, {25'000})};
+    std::array tasks{Task{&sum}, Task{&product}};
+    backend_->compute({.tasks = tasks});
+    EXPECT_NEAR(backend_->traffic().bytes_copied, 100'000 + 2 * 50'000, 1000);
+    fill(shared, constant(3));
+    backend_->compute({.tasks = tasks});
+    EXPECT_EQ(std::pair(sum.out.value(0, 0, 0, 9), product.out.value(0, 0, 0, 9)), std::pair(6.0F, 9.0F));
+}
+
+TEST_P(Work, TheStagingOfOneLargeCallIsNotKeptForEver) {
+    vulkan::Staging staging(vulkan::Gpu::get());
+    staging.take(300'000'000);
+    const auto held_after_small_calls = [&](int calls) {
+        for (; calls > 0; --calls) {
+            staging.clear();
+            staging.take(1000);
+        }
+        return staging.held();
+    };
+    EXPECT_GE(held_after_small_calls(10), 300'000'000);
+    EXPECT_LT(held_after_small_calls(100), 10'000'000);
 }
 
 TEST_P(Work, IsCutIntoSubmissionsOfBoundedCost) {
@@ -113,9 +154,12 @@ TEST_P(Work, UnrolledLoopsGiveTheSameBits) {
 TEST_P(Work, SpecializedShadersGiveTheSameBits) {
     VulkanBackend general(Tuning{.specializes_every_cache = false, .submission_cost = 0x1p30});
     VulkanBackend special(Tuning{.specializes_every_cache = true, .submission_cost = 0x1p30});
-    for (size_t index = 0; index < kCacheFormats.size(); index += 2) {
-        const Problem problem(
-            {.keys = 200, .heads = 2, .k = kCacheFormats[index], .v = kCacheFormats[index + 1]});
+    for (size_t index = 0; index < kCacheFormats.size(); ++index) {
+        const Problem problem({.queries = index % 2 == 0 ? 1 : 20,
+                               .keys = 200,
+                               .heads = 2,
+                               .k = kCacheFormats[index],
+                               .v = kCacheFormats[index ^ 1]});
         general.run(problem.op, options_for(2));
         const std::vector<uint32_t> expected = problem.bits();
         problem.clear_outputs();
@@ -143,12 +187,33 @@ TEST_P(Work, TheLongestLoopsRunToTheirEnd) {
         problem.op.lse.reset();
         run(problem.op, 1);
         EXPECT_TRUE(matches_reference(problem.op));
-
-        const Tensor ones = problem.store.make(Format::f16, {queries, 65'535}, constant(1));
-        const Matmul op{ones, ones, problem.store.allocate(Format::f32, {queries, queries})};
-        backend_->multiply(op, Threads(1));
-        EXPECT_EQ(op.out.value(0, 0, 0, 0), 65'535);
     }
+    // An odd number of inputs is read value by value.
+    for (const int64_t inputs : {vulkan::kMostInputs - 1, vulkan::kMostInputs}) {
+        for (const int64_t tokens : {9, 4, 1}) {
+            const Tensor ones = problem.store.make(Format::f16, {tokens, inputs}, constant(1));
+            const Matmul op{ones, ones, problem.store.allocate(Format::f32, {tokens, tokens})};
+            backend_->multiply(op, Threads(1));
+            EXPECT_EQ(op.out.value(0, 0, 0, 0), inputs) << tokens << " tokens";
+        }
+    }
+}
+
+TEST_P(Work, TheLongestNormAndTheLargestMergeRunToTheirEnd) {
+    TensorStore store;
+    const auto last_only = [](auto, auto, auto, int64_t index) {
+        return index == vulkan::kMostNormValues - 1 ? 1.0F : 0.0F;
+    };
+    const RowOp norm{RowOp::Kind::rms_norm, store.make(Format::f32, {vulkan::kMostNormValues}, last_only),
+                     std::nullopt, store.allocate(Format::f32, {vulkan::kMostNormValues})};
+    backend_->apply(norm, Threads(1));
+    EXPECT_NEAR(norm.out.value(0, 0, 0, vulkan::kMostNormValues - 1), 1024, 0.01);
+
+    Merge merge{.out = store.allocate(Format::f32, {1})};
+    const Tensor one = store.make(Format::f32, {1}, constant(1));
+    merge.parts.assign(vulkan::kMostParts, {one, one});
+    backend_->merge(merge, Threads(1));
+    EXPECT_NEAR(merge.out.value(0, 0, 0, 0), 1, 1e-5);
 }
 
 TILEWISE_TEST_ON(staging_backend(), Work);
