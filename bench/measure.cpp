@@ -1,9 +1,10 @@
 #include "bench/measure.h"
 
+#include <cstdio>
 #include <utility>
 
-#include "bench/mirror.h"
 #include "bench/paging.h"
+#include "bench/resident.h"
 
 namespace tilewise::bench {
 namespace {
@@ -15,12 +16,12 @@ constexpr size_t kLeastRounds = 3;
 constexpr int64_t kColdBytes = int64_t{192} << 20;
 constexpr int64_t kMostColdQueries = 64;
 
-std::vector<Attention> make_layers(Workload& work) {
+std::vector<Attention> make_layers(Workload& work, int64_t cold_bytes) {
     const Attention& op = work.op;
     const int64_t bytes =
         op.k.shape[0] * op.k.shape[1] * op.kv_heads() * (op.k.row_bytes() + op.v.row_bytes());
     const int64_t count =
-        op.most_queries() > kMostColdQueries ? 1 : std::clamp<int64_t>(kColdBytes / bytes, 1, 128);
+        op.most_queries() > kMostColdQueries ? 1 : std::clamp<int64_t>(cold_bytes / bytes, 1, 128);
     std::vector<Attention> layers(count, op);
     for (Attention& layer : std::span(layers).subspan(1)) {
         layer.k = work.store.copy(op.k);
@@ -30,6 +31,15 @@ std::vector<Attention> make_layers(Workload& work) {
 }
 
 }  // namespace
+
+bool is_emulated(const Backend& backend) { return backend.status().description.starts_with("emulated"); }
+
+bool is_imitated(const Backend& backend) { return is_emulated(backend) || backend.status().is_software; }
+
+void warn_if_imitated(const Backend& backend) {
+    if (is_imitated(backend))
+        std::puts("This device is imitated on the CPU, so its times say nothing of a GPU.");
+}
 
 double median(std::vector<double> values) {
     const auto middle = values.begin() + static_cast<int64_t>(values.size() / 2);
@@ -45,7 +55,7 @@ Measurement measure(const Case& shape, Backend& backend, const RunOptions& optio
     result.accuracy = measure_accuracy(work.op, kCheckedRows);
     result.correct = result.accuracy.within(tolerance(work.op));
 
-    std::vector<Attention> layers = make_layers(work);
+    std::vector<Attention> layers = make_layers(work, is_emulated(backend) ? 0 : kColdBytes);
     std::vector<Attention> baseline;
     for (const Attention& layer : layers) {
         for (const Attention& op : baseline_of(shape, layer)) baseline.push_back(op);
@@ -53,7 +63,10 @@ Measurement measure(const Case& shape, Backend& backend, const RunOptions& optio
     Mirror mirror(backend);
     if (backend.name() != name_of(Device::cpu)) {
         for (auto* calls : {&layers, &baseline}) {
-            for (Attention& op : *calls) op = mirror.of(op);
+            for (Attention& op : *calls) {
+                op = mirror.of(op);
+                if (backend.name() == name_of(Device::cuda)) op = with_indices(mirror, op);
+            }
         }
     }
     // The checks count, since they read the page table.
@@ -63,6 +76,7 @@ Measurement measure(const Case& shape, Backend& backend, const RunOptions& optio
                 check_description(op);
                 backend.run(op, {options.threads, techniques});
             }
+            backend.wait();
         });
         return total / static_cast<double>(layers.size());
     };

@@ -19,6 +19,13 @@ struct Measurement {
     std::optional<double> cost;  // the time over that of the case's baseline
 };
 
+// The tests' stand-in for NVIDIA's driver.
+bool is_emulated(const Backend& backend);
+
+// That, or a software driver. Whatever prints such a device's times must warn of it.
+bool is_imitated(const Backend& backend);
+void warn_if_imitated(const Backend& backend);
+
 double median(std::vector<double> values);
 
 // Runs at least three rounds, and more until `seconds` have passed.

@@ -1,17 +1,19 @@
-// What the batch-size hint saves, and what the scheduler costs. `make bench-scheduler` runs it on Vulkan.
+// What the batch-size hint saves, and what the scheduler costs.
+// Usage: scheduler_costs [vulkan|cuda]. `make bench-scheduler` runs it on Vulkan, the default.
 #include <cstdio>
 #include <ctime>
 
 #include "bench/decoder.h"
 #include "bench/measure.h"
 #include "bench/mirror.h"
+#include "core/error.h"
 #include "samples/random_weights.h"
 #include "schedule/scheduler.h"
 
 namespace tilewise::bench {
 namespace {
 
-// Of this thread alone, so without the wait for the device.
+// Of this thread alone, so without the wait for the device, unless the driver spins through that.
 double busy_seconds() {
     timespec now{};
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
@@ -36,10 +38,9 @@ public:
 };
 
 // With the checks of its indices, and the counting.
-void report_scheduling(HeldGraph& held) {
+void report_scheduling(HeldGraph& held, Device gpu) {
     std::vector<Placement> backends;
-    for (const Device device : {Device::cpu, Device::vulkan})
-        backends.push_back({device, std::make_unique<Idle>()});
+    for (const Device device : {Device::cpu, gpu}) backends.push_back({device, std::make_unique<Idle>()});
     Scheduler scheduler(Settings(), std::move(backends));
     held.schedule.reset();
     std::puts("\nRunning that graph on devices that do nothing: the time for each op");
@@ -55,19 +56,30 @@ void report_scheduling(HeldGraph& held) {
     held.schedule.reset();
 }
 
+struct Sizes {
+    int64_t matrix_side = 2048;
+    int64_t product_steps = 9;
+    int64_t layers = 16;
+    int64_t decode_steps = 200;
+};
+
 class Bench {
 public:
-    Bench() { scheduler_.set(Setting::devices, "vulkan,cpu"); }
+    explicit Bench(Device device) : device_(device) {
+        scheduler_.set(Setting::devices, text(name_of(device), ",cpu"));
+    }
 
     void report() {
-        scheduler_.allocate(Device::vulkan, 1);  // or say why not
+        scheduler_.allocate(device_, 1);  // or say why not
         std::printf("On %s\n", std::string(gpu().status().description).c_str());
-        report_offload();
-        report_replay();
+        warn_if_imitated(gpu());
+        const Sizes sizes = is_emulated(gpu()) ? Sizes{64, 1, 2, 4} : Sizes{};
+        report_offload(sizes);
+        report_replay(sizes);
     }
 
 private:
-    Backend& gpu() const { return *scheduler_.placer().find(Device::vulkan)->backend; }
+    Backend& gpu() const { return *scheduler_.placer().find(device_)->backend; }
 
     // The two hints take turns.
     std::array<Costs, 2> compare(std::array<HeldGraph, 2>& graphs, std::array<int64_t, 2> hints,
@@ -79,7 +91,10 @@ private:
                 scheduler_.set_batch_hint(hints[side]);
                 const int64_t bytes = gpu().traffic().bytes_copied;
                 const double busy = busy_seconds();
-                costs[side].seconds.push_back(seconds_of([&] { scheduler_.run(graphs[side]); }));
+                costs[side].seconds.push_back(seconds_of([&] {
+                    scheduler_.run(graphs[side]);
+                    gpu().wait();
+                }));
                 costs[side].host_seconds.push_back(busy_seconds() - busy);
                 costs[side].bytes = gpu().traffic().bytes_copied - bytes;
             }
@@ -87,23 +102,25 @@ private:
         return costs;
     }
 
-    void report_offload() {
+    void report_offload(const Sizes& sizes) {
+        const int64_t width = sizes.matrix_side;
         TensorStore store;
         std::array<HeldGraph, 2> graphs;
-        const Tensor weights = random_weights(store, Format::q4_0, {2048, 2048}, 1);
+        const Tensor weights = random_weights(store, Format::q4_0, {width, width}, 1);
         for (const int64_t rows : {1, 32}) {
-            const Matmul op{weights, store.make(Format::f32, {rows, 2048}, noise(2)),
-                            store.allocate(Format::f32, {rows, 2048})};
+            const Matmul op{weights, store.make(Format::f32, {rows, width}, noise(2)),
+                            store.allocate(Format::f32, {rows, width})};
             for (HeldGraph& held : graphs) held.graph.add(op);
         }
         std::puts("\nA one-token step with host weights, in which one product has 32 rows");
-        for (int side = 0; const Costs& costs : compare(graphs, {kUnknownBatch, 1}, 9, [](int, int64_t) {})) {
+        for (int side = 0; const Costs& costs :
+                           compare(graphs, {kUnknownBatch, 1}, sizes.product_steps, [](int, int64_t) {})) {
             std::printf("  %-10s %9lld bytes copied %9.2f ms\n", side++ == 0 ? "no hint" : "hint of 1",
                         static_cast<long long>(costs.bytes), 1e3 * median(costs.seconds));
         }
     }
 
-    void report_replay() {
+    void report_replay(const Sizes& sizes) {
         Mirror mirror(gpu());
         const auto resident = [&](const Tensor& tensor) { return mirror.copy(tensor, Access::read); };
         std::array<HeldGraph, 2> graphs;
@@ -111,30 +128,41 @@ private:
         for (HeldGraph& held : graphs) {
             const auto temporary = [&](const Tensor& tensor) { return held.graph.add_temporary(tensor); };
             for (const Operation& op : decoders
-                                           .emplace_back(Decoder::Sizes{.layers = 16},
+                                           .emplace_back(Decoder::Sizes{.layers = sizes.layers},
                                                          Decoder::Homes{temporary, resident, resident})
                                            .ops)
                 held.graph.add(op);
         }
         const auto ops = static_cast<double>(graphs[0].graph.ops().size());
         std::printf(
-            "\n200 decode steps of 16 layers (%.0f ops) held on the device: the host's time for each\n", ops);
+            "\n%lld decode steps of %lld layers (%.0f ops) held on the device: the host's time for each\n",
+            static_cast<long long>(sizes.decode_steps), static_cast<long long>(sizes.layers), ops);
+        if (device_ == Device::cuda) std::puts("  (with its wait for the device, since the driver spins)");
         const auto start_step = [&](int side, int64_t step) { decoders[side].start_step(step); };
-        for (int side = 0; const Costs& costs : compare(graphs, {512, 1}, 200, start_step))
+        for (int side = 0; const Costs& costs : compare(graphs, {512, 1}, sizes.decode_steps, start_step))
             std::printf("  %-10s %9.0f us\n", side++ == 0 ? "direct" : "replayed",
                         1e6 * median(costs.host_seconds));
-        report_scheduling(graphs[1]);
+        report_scheduling(graphs[1], device_);
     }
 
+    Device device_;
     Scheduler scheduler_{Settings()};
 };
+
+Device device_named(std::span<char*> arguments) {
+    if (arguments.empty()) return Device::vulkan;
+    for (const Device device : {Device::vulkan, Device::cuda}) {
+        if (arguments.size() == 1 && name_of(device) == arguments[0]) return device;
+    }
+    reject("usage: scheduler_costs [vulkan|cuda]");
+}
 
 }  // namespace
 }  // namespace tilewise::bench
 
-int main() {
+int main(int argc, char** argv) {
     try {
-        tilewise::bench::Bench().report();
+        tilewise::bench::Bench(tilewise::bench::device_named({argv + 1, argv + argc})).report();
         return 0;
     } catch (const std::exception& error) {
         tilewise::print_message(error.what());

@@ -33,6 +33,7 @@ void print_heading(const BenchOptions& options, const Backend& backend) {
                 std::string(gpu.empty() ? cpu::best_kernels().name : gpu).c_str(),
                 options.run.threads.count());
     if (!gpu.empty()) std::puts("The tensors are on the device, but the floor is the CPU's.");
+    bench::warn_if_imitated(backend);
     if (paged)
         std::puts(
             "cost: the time over that with a contiguous cache, a tight page table, or the batch's parts run "
@@ -113,6 +114,7 @@ int run_bench(const BenchOptions& options) {
     if (options.json) {
         const Json json{{"version", kBenchJsonVersion},
                         {"device", backend.name()},
+                        {"imitated", bench::is_imitated(backend)},
                         {"instruction_set", cpu::best_kernels().name},
                         {"threads", options.run.threads.count()},
                         {"cases", rows}};

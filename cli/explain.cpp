@@ -110,6 +110,12 @@ void explain_splits(const Plan& plan, const DeviceTraits& device, Techniques tec
               << percent(busiest, total) << "% of the work.\n";
 }
 
+std::string replay_of(const Attention& op, Device device, int64_t batch_hint) {
+    if (op.mask) return "none, because the host needs the marks to know which keys to upload";
+    if (device == Device::cuda) return "none, because cuda launches one op sooner without a graph";
+    return replay_rule(batch_hint == kUnknownBatch ? tokens_of(&op) : batch_hint);
+}
+
 // For tensors in host memory.
 void explain_placement(const bench::Workload& work, int64_t batch_hint) {
     const Attention& op = work.op;
@@ -132,10 +138,7 @@ void explain_placement(const bench::Workload& work, int64_t batch_hint) {
               << "Copies   up: " << spanned_bytes(op.q) << " bytes of q, "
               << (op.mask ? spanned_bytes(*op.mask) : 0) << " of the mask and " << cache_bytes
               << " of visible keys. Down: " << spanned_bytes(op.out) << " of out.\n"
-              << "Replay   "
-              << (op.mask ? "none, because the host needs the marks to know which keys to upload"
-                          : replay_rule(batch_hint == kUnknownBatch ? tokens_of(&op) : batch_hint))
-              << ".\n";
+              << "Replay   " << replay_of(op, decision.device(), batch_hint) << ".\n";
 }
 
 }  // namespace

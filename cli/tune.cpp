@@ -1,6 +1,7 @@
 #include <cstdio>
 
 #include "bench/break_even.h"
+#include "bench/measure.h"
 #include "commands.h"
 #include "core/error.h"
 #include "schedule/devices.h"
@@ -13,6 +14,7 @@ TunedGpu measure(Backend& cpu, const Placement& gpu) {
     TunedGpu tuned{gpu.device, std::string(gpu.backend->status().description)};
     std::printf("%s (%s), beside %d threads of the cpu\n", std::string(name_of(gpu.device)).c_str(),
                 tuned.description.c_str(), Threads().count());
+    bench::warn_if_imitated(*gpu.backend);
     tuned.upload_bytes_per_second = bench::upload_bytes_per_second(*gpu.backend);
     std::printf(
         "Uploads run at %.1f GB/s. A q4_0 product of 4096 x 4096 from host memory takes:\n%8s %9s %9s\n",
