@@ -1,6 +1,13 @@
 # Boost's own package file would pull in all of its CMake modules, for two functions.
-find_path(TILEWISE_BOOST_HEADERS boost/context/detail/fcontext.hpp REQUIRED)
-find_library(TILEWISE_BOOST_CONTEXT NAMES libboost_context.a boost_context REQUIRED)
+find_path(TILEWISE_BOOST_HEADERS boost/context/detail/fcontext.hpp)
+find_library(TILEWISE_BOOST_CONTEXT NAMES libboost_context.a boost_context)
+if(NOT TILEWISE_BOOST_HEADERS OR NOT TILEWISE_BOOST_CONTEXT)
+    message(WARNING "Boost.Context is missing, so the CUDA emulator and its tests cannot be built")
+    # A machine with a GPU can still build tilewise_tests, which names this target.
+    add_library(cuda_emulator SHARED IMPORTED GLOBAL)
+    set_target_properties(cuda_emulator PROPERTIES IMPORTED_LOCATION ${PROJECT_BINARY_DIR}/mocks/cuda/libcuda.so.1)
+    return()
+endif()
 
 # The twin checks its own addresses, so its hot loops stay quick when the kernels are sanitized.
 add_library(cuda_twin OBJECT
@@ -23,6 +30,7 @@ target_link_libraries(cuda_twin PUBLIC ${TILEWISE_BOOST_CONTEXT})
 add_library(cuda_mock_driver OBJECT
     driver/controls.cpp
     driver/device.cpp
+    driver/events.cpp
     driver/graphs.cpp
     driver/launches.cpp
     driver/memory.cpp

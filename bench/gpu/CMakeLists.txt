@@ -1,0 +1,23 @@
+# What timing.py loads. As a project of its own it builds only the CUDA back end, which needs no library.
+cmake_minimum_required(VERSION 3.21)
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+    project(tilewise_gpu_bench LANGUAGES CXX)
+    cmake_path(SET PROJECT_SOURCE_DIR NORMALIZE ${CMAKE_SOURCE_DIR}/../..)
+    set(CMAKE_CXX_STANDARD 20)
+    set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+    set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+    set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+    find_package(OpenMP REQUIRED COMPONENTS CXX)
+    find_package(CUDAToolkit 12.3 REQUIRED)
+
+    set(src ${PROJECT_SOURCE_DIR}/src)
+    add_subdirectory(${src}/backends/cuda cuda)
+    file(GLOB shared CONFIGURE_DEPENDS ${src}/backends/*.cpp ${src}/core/*.cpp ${src}/plan/*.cpp ${src}/samples/*.cpp)
+    add_library(tilewise_bench OBJECT ${shared} ../accuracy.cpp ../cases.cpp ../mirror.cpp ../paging.cpp ../workload.cpp)
+    target_include_directories(tilewise_bench PUBLIC ${PROJECT_SOURCE_DIR} ${src} ${PROJECT_SOURCE_DIR}/include)
+    target_link_libraries(tilewise_bench PUBLIC tilewise_cuda OpenMP::OpenMP_CXX)
+endif()
+
+add_library(tilewise_gpu_bench MODULE problem.cpp)
+target_link_libraries(tilewise_gpu_bench PRIVATE tilewise_bench)
+target_link_options(tilewise_gpu_bench PRIVATE "LINKER:--exclude-libs,ALL" "LINKER:--no-undefined")

@@ -1,0 +1,129 @@
+"""scripts/gpu-check on the emulator, with stand-ins for the programs that would be slow or missing."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+LIBRARY = "lib/libtilewise_gpu_bench.so"
+
+# Outside its virtual environment, it has only the standard library.
+PYTHON = Path(sys.executable).resolve()
+
+PASSING_TESTS = """
+[ "$TILEWISE_TEST_CUDA" = 1 ] || exit 1
+echo "[       OK ] On/Some.Test$GTEST_SHARD_INDEX/cuda_mma (1 ms)"
+"""
+
+
+def write_program(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+
+
+def rows_of(text):
+    return [line[2:-2].split(" | ") for line in text.splitlines() if re.match(r"\| (?!---)", line)]
+
+
+def summary_of(done):
+    return {step: (state, detail) for step, state, detail in rows_of(done.stdout.partition("Summary")[2])[1:]}
+
+
+@pytest.fixture
+def carried(tmp_path):
+    return tmp_path / "build"
+
+
+@pytest.fixture
+def with_library(build, carried):
+    (carried / "lib").mkdir(parents=True)
+    (carried / LIBRARY).symlink_to(build.resolve() / LIBRARY)
+
+
+@pytest.fixture
+def tools(tmp_path):
+    """All of the PATH, so the machine has neither nvcc nor compute-sanitizer."""
+    folder = tmp_path / "tools"
+    folder.mkdir()
+    for name in ("dirname", "sleep"):
+        (folder / name).symlink_to(f"/bin/{name}")
+    return folder
+
+
+@pytest.fixture
+def gpu_check(execute, emulator, carried, tools):
+    usual = emulator | {"PYTHON": PYTHON, "PATH": tools, "CUDA_HOME": tools, "PYTHONPATH": tools}
+    return lambda *flags, **variables: execute(
+        ROOT / "scripts/gpu-check", carried, *flags, **usual | variables
+    )
+
+
+def test_without_a_gpu_it_says_so_and_builds_nothing(gpu_check, carried):
+    done = gpu_check(TILEWISE_EMULATED_GPU="none", PATH=os.environ["PATH"])
+    assert done.returncode == 2
+    assert done.stdout.startswith("No GPU: ")
+    assert not carried.exists()
+
+
+def test_checking_nothing_is_no_success(gpu_check):
+    done = gpu_check()
+    assert done.returncode == 1
+    assert "Nothing was checked" in done.stdout
+    assert summary_of(done)["decode"] == ("skipped", f"nvcc is not installed, and no {LIBRARY} was carried")
+
+
+@pytest.mark.usefixtures("with_library")
+def test_a_carried_build_is_checked_and_timed(gpu_check, carried, tools):
+    write_program(carried / "bin/tilewise_tests", PASSING_TESTS)
+    runs_the_sample = '[ "$2" = memcheck ] || { echo "Device not supported"; exit 1; }; shift 6; exec "$@"'
+    write_program(tools / "compute-sanitizer", runs_the_sample)
+    done = gpu_check()
+    assert done.returncode == 0, done.stdout + done.stderr
+    summary = summary_of(done)
+    assert {step for step, (state, _) in summary.items() if state == "passed"} == {
+        "decode",
+        "prefill",
+        "conformance",
+        "memcheck",
+    }
+    assert summary["conformance"][1].startswith("32 passed (cuda_mma 32)")
+    assert summary["pytest"] == ("skipped", "torch is not installed")
+    assert "- FlashInfer: skipped, since flashinfer is not installed" in done.stdout
+
+    _, decode, prefill, _ = done.stdout.split("### ")
+    assert rows_of(decode)[0][3:] == ["Aim", "tilewise", "no low tile"]
+    assert rows_of(prefill)[0][1:] == ["mma", "mma, no marking", "wgmma", "wgmma, no marking"]
+    for table, cases in ((decode, 2), (prefill, 4)):
+        assert "the times mean nothing" in table
+        assert [all(float(cell) > 0 for cell in row[1:]) for row in rows_of(table)[1:]] == [True] * cases
+    assert "meet the aim" not in done.stdout
+
+
+@pytest.mark.usefixtures("with_library")
+def test_it_goes_on_after_crashes_and_failures(gpu_check, carried, tools):
+    crash = '[ "$GTEST_SHARD_INDEX" != 3 ] || { echo "[ RUN      ] On/Some.Crash/cuda_wgmma"; kill -9 $$; }'
+    write_program(carried / "bin/tilewise_tests", crash + PASSING_TESTS)
+    write_program(tools / "compute-sanitizer", "echo '========= ERROR SUMMARY: 1 error'; exit 1")
+    (tools / "flashinfer.py").write_text("import os; os._exit(3)")
+    done = gpu_check(TILEWISE_EMULATED_GPU="a100")
+    assert done.returncode == 1
+    summary = summary_of(done)
+    assert summary["decode, FlashInfer"][0] == "skipped"
+    assert summary["decode"][0] == summary["prefill"][0] == "passed"
+    assert "- wgmma: skipped, since it needs sm_90" in done.stdout
+    assert summary["conformance"][0] == summary["racecheck"][0] == "FAILED"
+    assert "31 passed (cuda_mma 31), 1 failed" in summary["conformance"][1]
+    assert "- On/Some.Crash/cuda_wgmma" in done.stdout
+    assert "ERROR SUMMARY: 1 error" in done.stdout
+
+
+@pytest.mark.parametrize(("tests", "detail"), [("sleep 100", "it was stopped after"), ("", "0 passed")])
+def test_a_suite_that_hangs_or_runs_no_test_fails(gpu_check, carried, tests, detail):
+    write_program(carried / "bin/tilewise_tests", tests)
+    state, said = summary_of(gpu_check("--seconds", 2))["conformance"]
+    assert state == "FAILED"
+    assert detail in said
