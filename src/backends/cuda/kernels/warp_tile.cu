@@ -10,25 +10,12 @@ struct WarpProducts {
     static TILEWISE_DEVICE void publish() {}
 
     static TILEWISE_DEVICE void score_keys(const jobs::Attention& job, Fragment& scores) {
-        const float* scales = key_scales<kHalf>(job);
-        if (scales == nullptr) {
-            TILEWISE_UNROLL
-            for (int block = 0; block < kBlocks; ++block)
-                multiply_block(block, [&](int group, auto add_to) { add_to(scores[group]); });
-            return;
-        }
-        TILEWISE_NO_UNROLL
+        if (const float* scales = key_scales<kHalf>(job)) return score_quantized_keys(scales, scores);
+        TILEWISE_UNROLL
         for (int block = 0; block < kBlocks; ++block) {
-            multiply_block(block, [&](int group, auto add_to) {
-                float dots[4]{};
-                add_to(dots);
-                TILEWISE_UNROLL
-                for (int cell = 0; cell < 4; ++cell) {
-                    const int key = 8 * group + SixteenKeys::first_key() + cell % 2;
-                    scores[group][cell] =
-                        fmaf(dots[cell], scales[key * kBlocks + block], scores[group][cell]);
-                }
-            });
+            const QueryBlock queries(block);
+            TILEWISE_UNROLL
+            for (int group = 0; group < 8; ++group) queries.multiply(group, scores[group]);
         }
     }
 
@@ -52,28 +39,51 @@ private:
     using Matrices = TallMatrices<kWidth>;
     static constexpr int kBlocks = kWidth / kQuantBlock;
 
-    // For 32 columns. use(group, add_to) names the sums of each group of 8 keys, by calling add_to(sums).
-    template <class Use>
-    static TILEWISE_DEVICE void multiply_block(int block, Use use) {
-        const int lane = lane_index();
-        const int query_start =
-            panel_offset(kGroupRows, warp_index() % 4 * jobs::kWarpRows + lane % 16, lane / 16 * kChunkBytes);
-        const int key_start = panel_offset(kBlockKeys, lane % 8, lane / 8 * kChunkBytes);
-        uint32_t queries[2][4];
-        TILEWISE_UNROLL
-        for (int half = 0; half < 2; ++half) {
-            ptx::load_matrices(queries[half], Matrices::queries() + moved_along(query_start, kGroupRows,
-                                                                                64 * block + 32 * half));
+    // 32 columns of the warp's queries.
+    struct QueryBlock {
+        uint32_t halves[2][4]{};
+        int key_offset;
+
+        explicit TILEWISE_DEVICE QueryBlock(int block) {
+            const int lane = lane_index();
+            const int start = panel_offset(kGroupRows, warp_index() % 4 * jobs::kWarpRows + lane % 16,
+                                           lane / 16 * kChunkBytes);
+            TILEWISE_UNROLL
+            for (int half = 0; half < 2; ++half)
+                ptx::load_matrices(halves[half], Matrices::queries() +
+                                                     moved_along(start, kGroupRows, 64 * block + 32 * half));
+            key_offset = moved_along(panel_offset(kBlockKeys, lane % 8, lane / 8 * kChunkBytes), kBlockKeys,
+                                     64 * block);
         }
-        TILEWISE_UNROLL
-        for (int group = 0; group < 8; ++group) {
+
+        // By a group of 8 keys.
+        TILEWISE_DEVICE void multiply(int group, float (&sums)[4]) const {
             uint32_t keys[4];
-            ptx::load_matrices(keys, Matrices::keys() + moved_along(key_start, kBlockKeys, 64 * block) +
-                                         8 * group * kPanelBytes);
-            use(group, [&](float(&sums)[4]) {
-                ptx::mma<kHalf>(sums, queries[0], keys[0], keys[1]);
-                ptx::mma<kHalf>(sums, queries[1], keys[2], keys[3]);
-            });
+            ptx::load_matrices(keys, Matrices::keys() + key_offset + 8 * group * kPanelBytes);
+            ptx::mma<kHalf>(sums, halves[0], keys[0], keys[1]);
+            ptx::mma<kHalf>(sums, halves[1], keys[2], keys[3]);
+        }
+    };
+
+    // Two groups at a time, since the products of all eight would not fit the registers beside the scores.
+    static TILEWISE_DEVICE void score_quantized_keys(const float* scales, Fragment& scores) {
+        TILEWISE_UNROLL
+        for (int pair = 0; pair < 8; pair += 2) {
+            TILEWISE_NO_UNROLL
+            for (int block = 0; block < kBlocks; ++block) {
+                const QueryBlock queries(block);
+                TILEWISE_UNROLL
+                for (int group = pair; group < pair + 2; ++group) {
+                    float dots[4]{};
+                    queries.multiply(group, dots);
+                    TILEWISE_UNROLL
+                    for (int cell = 0; cell < 4; ++cell) {
+                        const int key = 8 * group + SixteenKeys::first_key() + cell % 2;
+                        scores[group][cell] =
+                            fmaf(dots[cell], scales[key * kBlocks + block], scores[group][cell]);
+                    }
+                }
+            }
         }
     }
 };

@@ -159,17 +159,19 @@ private:
     template <class Scores>
     TILEWISE_DEVICE uint32_t add_bias(const jobs::Attention& job, const std::byte* row, const Step& step,
                                       uint32_t seen, int h, Scores& scores) const {
-        float biases[Layout::kKeys]{};
+        const float scale = terms_of(job, h).mask_scale;
         TILEWISE_NO_UNROLL
         for (int i = 0; i < Layout::kKeys; ++i) {
             const int key = step.first_key + Layout::first_key() + Layout::key(i);
             const float bias = (seen >> i & 1U) != 0 ? value_at(job.mask, row, key) : -kInfinity;
             if (bias == -kInfinity) seen &= ~(1U << i);
-            shift_in(biases, bias);
+            // As with shift_in, the scores turn by one place.
+            const float biased = fmaf(scale, bias, Layout::cell(scores, h, 0));
+            for_each_key([&](int place) {
+                Layout::cell(scores, h, place) =
+                    place + 1 < Layout::kKeys ? Layout::cell(scores, h, place + 1) : biased;
+            });
         }
-        const float scale = terms_of(job, h).mask_scale;
-        for_each_key(
-            [&](int i) { Layout::cell(scores, h, i) = fmaf(scale, biases[i], Layout::cell(scores, h, i)); });
         return seen;
     }
 
