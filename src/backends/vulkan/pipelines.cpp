@@ -8,13 +8,13 @@
 namespace tilewise::vulkan {
 namespace {
 
-constexpr const char* kDoing = "compiling a shader";
+constexpr const char* kCompiling = "compiling a shader";
 
 // A driver that refuses one shader can still run the others.
 void check_compiled(VkResult result) {
     if (result == VK_SUCCESS || result == VK_ERROR_DEVICE_LOST || result == VK_ERROR_OUT_OF_HOST_MEMORY ||
         result == VK_ERROR_OUT_OF_DEVICE_MEMORY)
-        return Gpu::check(result, kDoing);
+        return Gpu::check(result, kCompiling);
     throw DeviceFailure(text("vulkan: the driver could not compile a shader (VkResult ", int{result}, ")"));
 }
 
@@ -69,7 +69,7 @@ VkPipelineLayout pipeline_layout(Gpu& gpu) {
                                               .pushConstantRangeCount = 1,
                                               .pPushConstantRanges = &range};
         VkPipelineLayout made = VK_NULL_HANDLE;
-        Gpu::check(gpu.api.CreatePipelineLayout(gpu.device, &info, nullptr, &made), kDoing);
+        Gpu::check(gpu.api.CreatePipelineLayout(gpu.device, &info, nullptr, &made), kCompiling);
         return made;
     }();
     return layout;

@@ -22,6 +22,8 @@ static VkInstance the_instance;
 
 #define REAL(name) ((PFN_##name)find(the_instance, #name))
 
+static long number(const char* text) { return strtol(text, NULL, 10); }
+
 static void trace(char letter) {
     const char* path = getenv("MOCK_VULKAN_TRACE");
     FILE* file = path ? fopen(path, "a") : NULL;
@@ -33,9 +35,9 @@ static void trace(char letter) {
 static int counts_down_to_now(const char* variable) {
     const char* value = getenv(variable);
     if (!value) return 0;
-    if (atol(value) == 0) return unsetenv(variable) == 0;
+    if (number(value) == 0) return unsetenv(variable) == 0;
     char less[24];
-    snprintf(less, sizeof less, "%ld", atol(value) - 1);
+    snprintf(less, sizeof less, "%ld", number(value) - 1);
     setenv(variable, less, 1);
     return 0;
 }
@@ -53,7 +55,7 @@ static VkResult create_instance(const VkInstanceCreateInfo* info, const VkAlloca
 static VkResult submit(VkQueue queue, uint32_t count, const VkSubmitInfo* infos, VkFence fence) {
     static long submissions;
     const char* limit = getenv("MOCK_VULKAN_LOSE_AFTER");
-    if (limit && submissions++ >= atol(limit)) return VK_ERROR_DEVICE_LOST;
+    if (limit && submissions++ >= number(limit)) return VK_ERROR_DEVICE_LOST;
     return REAL(vkQueueSubmit)(queue, count, infos, fence);
 }
 
@@ -99,10 +101,10 @@ static VkResult create_shader(VkDevice device, const VkShaderModuleCreateInfo* i
         1,          0x6e69616d, 0,       0x60010, 1, 17,      1, 1,       1, 0x20013, 2,       0x30021,
         3,          2,          0x50036, 2,       1, 0,       3, 0x200f8, 4, 0x100fd, 0x10038};
     const char* refused = getenv("MOCK_VULKAN_REFUSE");
-    if (refused && (size_t)atol(refused) == info->codeSize) return VK_ERROR_UNKNOWN;
+    if (refused && (size_t)number(refused) == info->codeSize) return VK_ERROR_UNKNOWN;
     const char* size = getenv("MOCK_VULKAN_BREAK");
     VkShaderModuleCreateInfo changed = *info;
-    if (size && (size_t)atol(size) == info->codeSize) {
+    if (size && (size_t)number(size) == info->codeSize) {
         changed.codeSize = sizeof idle;
         changed.pCode = idle;
     }
