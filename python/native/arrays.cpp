@@ -71,6 +71,42 @@ bool is_numpy(nb::handle array) {
     return nb::isinstance(array, type);
 }
 
+std::string device_text(int gpu) { return gpu < 0 ? "cpu" : "cuda:" + std::to_string(gpu); }
+
+// The C API's last error, without its name for the argument.
+std::string last_reason() {
+    const std::string error = tilewise_last_error();
+    return error.substr(error.find(' ') + 1);
+}
+
+// PyTorch's strides are never negative.
+size_t spanned_bytes(const nb::ndarray<nb::ro>& array) {
+    if (array.size() == 0) return 0;
+    size_t values = 1;
+    for (size_t axis = 0; axis < array.ndim(); ++axis) values += (array.shape(axis) - 1) * array.stride(axis);
+    return values * array.itemsize();
+}
+
+void use_current_stream(Context& context, const char* name, int gpu) {
+    const Torch& torch = *Torch::loaded();
+    void* stream = torch.current_stream(gpu);
+    // The engine keeps to the GPU that is current at its first call.
+    static bool has_chosen = false;
+    const nb::object guard = has_chosen ? nb::object() : torch.device_guard(gpu);
+    if (guard) guard.attr("__enter__")();
+    const tilewise_status status = tilewise_cuda_set_stream(context.handle(), stream);
+    if (guard) guard.attr("__exit__")(nb::none(), nb::none(), nb::none());
+    if (status == TILEWISE_UNSUPPORTED) {
+        std::string reason = last_reason();
+        if (reason.ends_with("not in this build"))
+            reason += "; pip install with -Ccmake.define.TILEWISE_CUDA=ON";
+        refuse(nb::exception_type::value_error, name,
+               "it is on " + device_text(gpu) + ", which tilewise cannot use (" + reason + ")");
+    }
+    throw_on_failure(status);
+    has_chosen = true;
+}
+
 }  // namespace
 
 // The buffer protocol rather than DLPack, which NumPy refuses for bfloat16 and for unaligned strides.
@@ -92,8 +128,13 @@ void Arrays::view_numpy(const char* name, nb::handle array, Access access, Held&
 void Arrays::view_torch(const char* name, nb::handle array, Held& held) {
     nb::ndarray<nb::ro>& capsule = held.capsule;
     if (!nb::cast<bool>(array.attr("is_cpu"))) {
-        refuse(nb::exception_type::value_error, name,
-               "it is on " + attribute_text(array, "device") + ", but must be on the CPU");
+        if (!nb::cast<bool>(array.attr("is_cuda"))) {
+            refuse(
+                nb::exception_type::value_error, name,
+                "it is on " + attribute_text(array, "device") + ", but must be on the CPU or a CUDA device");
+        }
+        held.gpu = nb::cast<int>(array.attr("get_device")());
+        seen_gpu_ = true;
     }
     const Torch& torch = *Torch::loaded();
     const char* obstacle = std::exchange(seen_tensor_, true) ? nullptr : torch.why_not_compute();
@@ -116,6 +157,7 @@ void Arrays::view_torch(const char* name, nb::handle array, Held& held) {
 tilewise_tensor* Arrays::view(const char* name, nb::handle array, Access access) {
     if (array.is_none()) return nullptr;
     Held& held = held_.emplace_back();
+    held.name = name;
     if (const Torch* torch = Torch::loaded(); torch != nullptr && torch->is_tensor(array)) {
         view_torch(name, array, held);
     } else if (is_numpy(array)) {
@@ -131,6 +173,28 @@ tilewise_tensor* Arrays::tokens(const char* name, nb::handle array, Access acces
     tilewise_tensor* tensor = view(name, array, access);
     if (tensor != nullptr && tensor->rank == kMostAxes - 1) add_batch_axis(*tensor);
     return tensor;
+}
+
+void Arrays::place_on_gpu(Context& context, const tilewise_tensor* leader, const char* role) {
+    const Held& first = *std::ranges::find(held_, leader, [](const Held& held) { return &held.tensor; });
+    for (const Held& held : held_) {
+        if (held.gpu == first.gpu) continue;
+        refuse(nb::exception_type::value_error, held.name,
+               "it is on " + device_text(held.gpu) + ", but " + role + " is on " + device_text(first.gpu));
+    }
+    use_current_stream(context, first.name, first.gpu);
+    tilewise_buffer* buffer = nullptr;
+    for (Held& held : held_) {
+        const size_t bytes = spanned_bytes(held.capsule);
+        if (bytes == 0) continue;
+        const tilewise_status status = tilewise_cuda_wrap(context.handle(), held.tensor.data, bytes, &buffer);
+        if (status == TILEWISE_INVALID_ARGUMENT)
+            refuse(nb::exception_type::value_error, held.name, last_reason());
+        throw_on_failure(status);
+        held.wrapped.reset(buffer);
+    }
+    // An empty tensor has no memory to wrap, and lies within any buffer.
+    for (Held& held : held_) held.tensor.buffer = held.wrapped ? held.wrapped.get() : buffer;
 }
 
 void add_batch_axis(tilewise_tensor& tensor) {

@@ -3,9 +3,10 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <tilewise/tilewise.h>
 
 #include <deque>
+#include <memory>
+#include <tilewise/tilewise.hpp>
 
 namespace tilewise::python {
 
@@ -22,7 +23,15 @@ public:
     // Gives packed tokens, (total, heads, size), the batch axis that the C API wants.
     tilewise_tensor* tokens(const char* name, nb::handle array, Access access = Access::read);
 
+    // Call it last. Requires all the arrays to be on the device of `leader`, which an error calls `role`. If
+    // that is a GPU, gives them buffers, and gives the context PyTorch's current stream.
+    void place(Context& context, const tilewise_tensor* leader, const char* role) {
+        if (seen_gpu_) place_on_gpu(context, leader, role);
+    }
+
 private:
+    static constexpr int kHost = -1;
+
     struct Held {
         Held() = default;
         Held(const Held&) = delete;
@@ -32,13 +41,19 @@ private:
         tilewise_tensor tensor{.struct_size = sizeof tensor};
         Py_buffer buffer{};
         nb::ndarray<nb::ro> capsule;
+        const char* name = nullptr;
+        int gpu = kHost;
+        std::unique_ptr<tilewise_buffer, void (*)(tilewise_buffer*)> wrapped{nullptr,
+                                                                             tilewise_buffer_destroy};
     };
 
     static void view_numpy(const char* name, nb::handle array, Access access, Held& held);
     void view_torch(const char* name, nb::handle array, Held& held);
+    void place_on_gpu(Context& context, const tilewise_tensor* leader, const char* role);
 
     std::deque<Held> held_;
     bool seen_tensor_ = false;
+    bool seen_gpu_ = false;
 };
 
 void add_batch_axis(tilewise_tensor& tensor);

@@ -13,10 +13,17 @@ using nb::handle;
 using namespace nb::literals;
 
 // A context for each thread, so that threads compute at once.
-template <class Description>
-void call(tilewise_status (*function)(tilewise_context*, const Description*), const Description& desc) {
-    const nb::gil_scoped_release unlocked;
+Context& own_context() {
     thread_local Context context;
+    return context;
+}
+
+template <class Description>
+void call(tilewise_status (*function)(tilewise_context*, const Description*), const Description& desc,
+          Arrays& arrays, const tilewise_tensor* leader, const char* role) {
+    Context& context = own_context();
+    arrays.place(context, leader, role);
+    const nb::gil_scoped_release unlocked;
     context.set_threads(0);  // asks OpenMP anew, which torch.set_num_threads may have told
     throw_on_failure(function(context.handle(), &desc));
 }
@@ -70,7 +77,7 @@ void attention(handle q, handle k, handle v, handle out, handle lse, float scale
                                        .k_descales = arrays.view("k_descales", k_descales),
                                        .v_descales = arrays.view("v_descales", v_descales),
                                        .batch_invariant = batch_invariant ? 1 : 0};
-    call(only_check ? tilewise_attention_check : tilewise_attention, desc);
+    call(only_check ? tilewise_attention_check : tilewise_attention, desc, arrays, desc.q, "the query");
 }
 
 void append(handle k, handle k_cache, handle v, handle v_cache, handle new_offsets, handle lengths,
@@ -97,7 +104,7 @@ void append(handle k, handle k_cache, handle v, handle v_cache, handle new_offse
                                     .rotary_sin = arrays.view("rotary_sin", rotary_sin),
                                     .rotary_positions = arrays.view("rotary_positions", rotary_positions),
                                     .rotary_interleaved = rotary_interleaved ? 1 : 0};
-    call(tilewise_append, desc);
+    call(tilewise_append, desc, arrays, desc.k_cache, "the cache");
 }
 
 void merge(const std::vector<handle>& partial_outs, const std::vector<handle>& partial_lses, handle out,
@@ -115,7 +122,7 @@ void merge(const std::vector<handle>& partial_outs, const std::vector<handle>& p
                                    .partial_lses = lses.data(),
                                    .out = arrays.view("out", out, Access::write),
                                    .lse = arrays.view("lse", lse, Access::write)};
-    call(tilewise_merge, desc);
+    call(tilewise_merge, desc, arrays, outs.empty() ? desc.lse : outs[0], "the partial output");
 }
 
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {

@@ -2,9 +2,11 @@
 
 namespace tilewise::python {
 
-// to_dlpack is ten times quicker than a tensor's __dlpack__, and it takes one that requires a gradient.
+// to_dlpack is ten times quicker than a tensor's __dlpack__, and it takes one that requires a gradient. It
+// touches no stream.
 Torch::Torch(nb::handle module)
-    : tensor_type_(module.attr("Tensor")),
+    : module_(nb::borrow(module)),
+      tensor_type_(module.attr("Tensor")),
       to_dlpack_(nb::module_::import_("torch.utils.dlpack").attr("to_dlpack")),
       is_neg_(tensor_type_.attr("is_neg")),
       is_tracing_(module.attr("jit").attr("is_tracing")),
@@ -17,6 +19,11 @@ const Torch* Torch::loaded() {
     const nb::handle module = PyDict_GetItemString(PyImport_GetModuleDict(), "torch");
     if (module && !module.is_none()) torch = new Torch(module);
     return torch;
+}
+
+// What Inductor's and Triton's launchers call, since torch.cuda.current_stream builds an object.
+void* Torch::current_stream(int gpu) const {
+    return PyLong_AsVoidPtr(module_.attr("_C").attr("_cuda_getCurrentRawStream")(gpu).ptr());
 }
 
 const char* Torch::why_not_read(nb::handle tensor) const {

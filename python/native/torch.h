@@ -16,6 +16,11 @@ public:
     bool is_tensor(nb::handle array) const { return nb::isinstance(array, tensor_type_); }
     nb::object to_dlpack(nb::handle tensor) const { return to_dlpack_(tensor); }
 
+    // A CUstream.
+    void* current_stream(int gpu) const;
+    // A context manager that makes the GPU current.
+    nb::object device_guard(int gpu) const { return module_.attr("cuda").attr("device")(gpu); }
+
     // Each gives the reason why not, or null.
     const char* why_not_read(nb::handle tensor) const;
     const char* why_not_compute() const;
@@ -23,6 +28,7 @@ public:
 private:
     explicit Torch(nb::handle module);
 
+    nb::object module_;
     nb::object tensor_type_;
     nb::object to_dlpack_;
     nb::object is_neg_;

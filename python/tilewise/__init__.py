@@ -1,4 +1,4 @@
-"""FlashAttention-3's functions and PyTorch's attention, on the CPU, for NumPy arrays and PyTorch tensors.
+"""FlashAttention-3's functions and PyTorch's attention, for NumPy arrays and PyTorch tensors, CUDA's too.
 
 Importing this also lets transformers take `attn_implementation="tilewise"`. It imports neither PyTorch nor
 transformers itself.

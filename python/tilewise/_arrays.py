@@ -4,7 +4,6 @@ import sys
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 
 class Array(Protocol):
@@ -17,12 +16,15 @@ class Array(Protocol):
 
 
 ArrayT = TypeVar("ArrayT", bound=Array)
-Indices = NDArray[np.int64]
 
 
 def is_tensor(array: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(array, torch.Tensor)
+
+
+def is_on_gpu(array: object) -> bool:
+    return getattr(array, "is_cuda", False)
 
 
 def shape_of(name: str, array: Any, axes: tuple[str, ...] | None = None) -> tuple[int, ...]:
@@ -69,20 +71,12 @@ def broadcast(array: Any, shape: tuple[int, ...]) -> Any:
     return np.broadcast_to(array, shape) if isinstance(array, np.ndarray) else array.expand(shape)
 
 
-def read_indices(name: str, array: Any, count: int | None = None) -> Indices:
-    """A copy of a vector of integers, to compute with."""
-    (length,) = shape_of(name, array, ("entries",))
-    if count is not None and length != count:
-        raise ValueError(f"{name}: it has {length} entries, but must have {count}")
-    if is_tensor(array):
-        if not array.is_cpu:
-            raise ValueError(f"{name}: it is on {array.device}, but must be on the CPU")
-        integers = None if array.is_floating_point() else array.numpy()
+def fill(array: Any, value: float) -> None:
+    """Assigning a number to a tensor on a GPU may copy it from the host."""
+    if isinstance(array, np.ndarray):
+        array.fill(value)
     else:
-        integers = array
-    if integers is None or integers.dtype not in (np.int32, np.int64):
-        raise TypeError(f"{name}: its type must be int32 or int64, not {array.dtype}")
-    return np.array(integers, np.int64)
+        array.fill_(value)
 
 
 def without_gradient(result: Any, *inputs: object) -> Any:

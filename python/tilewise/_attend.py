@@ -13,7 +13,8 @@ from tilewise._arguments import (
     read_window,
     require_tokens,
 )
-from tilewise._arrays import dtype_for, empty, empty_result, read_indices, without_gradient
+from tilewise._arrays import dtype_for, empty, empty_result, fill, is_on_gpu, without_gradient
+from tilewise._indices import read_indices
 
 
 def attend(
@@ -54,16 +55,16 @@ def attend(
         require_tokens("k", k, key_offsets is not None)
         value_size = require_tokens("v", v, key_offsets is not None)[-1]
         window_left, window_right = read_window(window_size)
-        spare_rows = query_lengths is not None or _leaves_rows_over(query_offsets, shape[0])
+        spare_rows = query_lengths is not None or _may_leave_rows_over(query_offsets, q)
         if out is None:
             out = empty_result(q, value_size)
-            if spare_rows:
-                out[...] = 0
+            if spare_rows and not only_check:
+                fill(out, 0)
         lse = None
         if want_lse:
             lse = empty(q, (*shape[:-3], shape[-2], shape[-3]), dtype_for(q, "float32"))
-            if spare_rows:
-                lse[...] = -float("inf")
+            if spare_rows and not only_check:
+                fill(lse, -float("inf"))
         # By position, since so many keywords would take a tenth of a small call's time.
         _native.attention(
             q if rotated_q is None else rotated_q,
@@ -101,8 +102,8 @@ def attend(
     return without_gradient(out, q, k, v, qv, mask, sinks), lse
 
 
-def _leaves_rows_over(offsets: Any, rows: int) -> bool:
+def _may_leave_rows_over(offsets: Any, q: Any) -> bool:
     if offsets is None:
         return False
-    entries = read_indices("query_sequences.offsets", offsets)
-    return len(entries) == 0 or entries[0] != 0 or entries[-1] != rows
+    entries = read_indices("query_sequences.offsets", offsets, q)
+    return is_on_gpu(entries) or len(entries) == 0 or entries[0] != 0 or entries[-1] != q.shape[0]

@@ -4,7 +4,10 @@ from typing import Any
 
 from tilewise import _native
 from tilewise._arguments import raise_renamed
-from tilewise._arrays import Array, dtype_for, empty, shape_of, without_gradient
+from tilewise._arrays import Array, dtype_for, empty, is_on_gpu, shape_of, without_gradient
+
+# More than a launch's arguments hold would be listed in host memory, and the call would wait.
+_MOST_PARTS_ON_GPU = 16
 
 
 def flash_attn_combine(
@@ -41,10 +44,19 @@ def flash_attn_combine(
         raise TypeError(f"out: its type is {out.dtype}, but out_dtype is {out_dtype}")
     batch, queries, heads = shape[1:-1]
     lse = empty(out_partial, (batch, heads, queries), dtype_for(out_partial, "float32"))
-    outs: Any = out_partial
-    lses: Any = lse_partial
     try:
-        _native.merge(list(outs), list(lses.swapaxes(2, 3)), out, lse)
+        _merge(out_partial, lse_partial, out, lse)
     except (TypeError, ValueError) as error:
         raise_renamed(error, names)
     return without_gradient(out, out_partial, lse_partial), lse.swapaxes(1, 2)
+
+
+def _merge(out_partial: Any, lse_partial: Any, out: Any, lse: Any) -> None:
+    outs, lses = list(out_partial), list(lse_partial.swapaxes(2, 3))
+    most = _MOST_PARTS_ON_GPU
+    while len(outs) > most and is_on_gpu(out_partial):
+        outs.append(empty(lse, out.shape, lse.dtype))
+        lses.append(empty(lse, lse.shape, lse.dtype))
+        _native.merge(outs[:most], lses[:most], outs[-1], lses[-1])
+        del outs[:most], lses[:most]
+    _native.merge(outs, lses, out, lse)

@@ -7,12 +7,19 @@ import numpy as np
 
 from tilewise import _native
 from tilewise._arguments import raise_renamed
-from tilewise._arrays import empty_result, without_gradient
+from tilewise._arrays import empty_result, is_on_gpu, without_gradient
+from tilewise._indices import repeated
 
 _NAMES = {"q": "query", "k": "key", "v": "value", "mask": "attn_mask"}
 
-# PyTorch's causal triangle starts at the first key.
 _TOP_LEFT = np.zeros(1, np.int32)
+
+
+def _first_positions(query: Any, key: Any) -> Any:
+    """PyTorch's causal triangle starts at the first key."""
+    if not is_on_gpu(query):
+        return _TOP_LEFT
+    return None if query.shape[2] == key.shape[2] else repeated(query, 1, 0)
 
 
 def empty_output(query: Any, value: Any, tokens_first: bool) -> Any:
@@ -46,7 +53,7 @@ def compute(
             causal,
             mask=mask,
             sinks=sinks,
-            first_positions=_TOP_LEFT if causal else None,
+            first_positions=_first_positions(query, key) if causal else None,
             heads_first=True,
         )
     except (TypeError, ValueError) as error:

@@ -15,8 +15,9 @@ from tilewise._arguments import (
     read_window,
     require_tokens,
 )
-from tilewise._arrays import Array, Indices, dtype_for, empty, is_fp8, read_indices, shape_of
+from tilewise._arrays import Array, dtype_for, empty, is_fp8, is_on_gpu, shape_of
 from tilewise._attend import attend
+from tilewise._indices import Indices, lengths_of, read_indices, repeated, require_not_negative
 from tilewise._metadata import require_fit
 from tilewise._rotary import Rotary, read_table
 
@@ -77,8 +78,8 @@ def flash_attn_with_kvcache(
 ) -> Any:
     """Writes any new keys into a cache and attends to it, as FlashAttention-3's function of this name.
 
-    A call that is refused leaves the cache untouched. The arguments not listed here are those of
-    `flash_attn_func`.
+    A call that is refused leaves the cache untouched; but a wrong index on a GPU is found there, and reported
+    by a later call. The arguments not listed here are those of `flash_attn_func`.
 
     Args:
         q: (batch, queries, heads, head size), or with `cu_seqlens_q` (total queries, heads, head size).
@@ -108,9 +109,9 @@ def flash_attn_with_kvcache(
     if batch < 0:
         raise ValueError("cu_seqlens_q: it must have at least one entry")
     if scheduler_metadata is not None:
-        require_fit(scheduler_metadata, batch, shape[-2], require_tokens("k_cache", k_cache, False)[2])
+        require_fit(scheduler_metadata, q, batch, require_tokens("k_cache", k_cache, False)[2])
     if isinstance(cache_seqlens, _INTEGERS):
-        cache_seqlens = np.full(batch, integer("cache_seqlens", cache_seqlens))
+        cache_seqlens = repeated(q, batch, integer("cache_seqlens", cache_seqlens))
 
     def attend_cache(
         names: dict[str, str], lengths: Any, rotated_q: Any = None, only_check: bool = False
@@ -151,13 +152,12 @@ def flash_attn_with_kvcache(
         if k is None or v is None or cache_seqlens is None:
             missing = "k" if k is None else "v" if v is None else "cache_seqlens"
             raise ValueError(f"{missing}: appending needs k, v and cache_seqlens")
-        cached = read_indices("cache_seqlens", cache_seqlens, batch)
-        if cached.min(initial=0) < 0:
-            raise ValueError(f"cache_seqlens: an entry is {cached.min()}, but must not be negative")
+        cached = read_indices("cache_seqlens", cache_seqlens, q, batch)
+        require_not_negative("cache_seqlens", cached)
         new_offsets = (
             None
             if cu_seqlens_k_new is None
-            else read_indices("cu_seqlens_k_new", cu_seqlens_k_new, batch + 1)
+            else read_indices("cu_seqlens_k_new", cu_seqlens_k_new, q, batch + 1)
         )
         lengths = cached + _count_new_keys(k, v, new_offsets, batch)
         # Whatever could be refused is tried before the cache is written.
@@ -166,17 +166,15 @@ def flash_attn_with_kvcache(
         rotated_q = cos = sin = positions = None
         if rotary_cos is not None or rotary_sin is not None:
             starts = (
-                cached if rotary_seqlens is None else read_indices("rotary_seqlens", rotary_seqlens, batch)
+                cached if rotary_seqlens is None else read_indices("rotary_seqlens", rotary_seqlens, q, batch)
             )
-            if starts.min(initial=0) < 0:
-                raise ValueError(f"rotary_seqlens: an entry is {starts.min()}, but must not be negative")
+            require_not_negative("rotary_seqlens", starts)
             cos, sin = read_table("rotary_cos", rotary_cos), read_table("rotary_sin", rotary_sin)
             rotary = Rotary(cos, sin, bool(rotary_interleaved), starts)
-            offsets = None if cu_seqlens_q is None else read_indices("cu_seqlens_q", cu_seqlens_q)
-            queries = shape[1] if offsets is None else int(np.diff(offsets).max(initial=0))
+            offsets = None if cu_seqlens_q is None else read_indices("cu_seqlens_q", cu_seqlens_q, q)
             slots = k_cache.shape[1] * (1 if page_table is None else page_table.shape[1])
-            ordered = causal or attention_chunk > 0 or _window_hides(window_size, queries, slots)
-            rotated_q = rotary.rotate(q, offsets, step=1 if ordered else 0)
+            ordered = bool(causal or attention_chunk > 0) or _window_hides(window_size, q, offsets, slots)
+            rotated_q = rotary.rotate(q, offsets, ordered)
             positions = rotary.positions(k, new_offsets)
         try:
             _native.append(
@@ -206,20 +204,25 @@ def flash_attn_with_kvcache(
     return out, lse, unused, unused
 
 
-def _count_new_keys(k: Array, v: Array, offsets: Indices | None, batch: int) -> Indices | int:
+def _count_new_keys(k: Array, v: Array, offsets: Indices | None, batch: int) -> Indices:
     shape = require_tokens("k", k, offsets is not None)
     require_tokens("v", v, offsets is not None)
     if offsets is None:
         if shape[0] != batch:
             raise ValueError(f"k: it has {shape[0]} rows for a batch of {batch}")
         return shape[1]
-    counts = np.diff(offsets)
-    if offsets[0] < 0 or offsets[-1] > shape[0] or (counts < 0).any():
+    counts = lengths_of(offsets)
+    if not is_on_gpu(offsets) and (offsets[0] < 0 or offsets[-1] > shape[0] or (counts < 0).any()):
         raise ValueError(f"cu_seqlens_k_new: its entries must be 0 to {shape[0]}, and never go down")
     return counts
 
 
-def _window_hides(window_size: Window, queries: int, slots: int) -> bool:
-    """FlashAttention drops a window that covers the whole cache, and then rotates every query alike."""
+def _window_hides(window_size: Window, q: Array, offsets: Indices | None, slots: int) -> Any:
+    """FlashAttention drops a window that covers the whole cache, and then rotates every query alike.
+
+    The answer may be a tensor on the GPU.
+    """
     left, right = read_window(window_size)
-    return 0 < left < slots or 0 < right < queries
+    if 0 < left < slots:
+        return True
+    return 0 < right < q.shape[-3] and (offsets is None or (lengths_of(offsets) > right).any())

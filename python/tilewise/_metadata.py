@@ -1,13 +1,14 @@
 """FlashAttention-3's scheduler metadata.
 
-On a CPU a plan takes microseconds, so every call makes its own from the live lengths, and stale metadata
-cannot give a wrong result. The vector only records what it was made for.
+Every call plans from the live lengths, so stale metadata cannot give a wrong result. The vector only records
+what it was made for.
 """
 
 from typing import Any
 
 from tilewise._arguments import Window, integer, read_splits, read_window
-from tilewise._arrays import Array, dtype_for, empty, read_indices
+from tilewise._arrays import Array, dtype_for, empty, fill, is_on_gpu
+from tilewise._indices import read_indices
 
 _VERSION = 1
 
@@ -37,23 +38,27 @@ def get_scheduler_metadata(
 ) -> Any:
     """Returns an opaque int32 vector, of `cache_seqlens`' kind, to pass as `scheduler_metadata`.
 
-    It fits any call with this batch size and these numbers of heads, and is refused by others. It is never
-    needed, and changes neither the result nor the speed: each call plans from its own lengths.
+    It fits any call with this batch size and these numbers of heads, and on the CPU is refused by others.
+    It is never needed, and changes neither the result nor the speed: each call plans from its own lengths.
     """
     batch = integer("batch_size", batch_size)
-    read_indices("cache_seqlens", cache_seqlens, batch)
+    read_indices("cache_seqlens", cache_seqlens, cache_seqlens, batch)
     read_window(window_size)
     read_splits(num_splits)
     entries = (_VERSION, batch, integer("num_heads_q", num_heads_q), integer("num_heads_kv", num_heads_kv))
     metadata = empty(cache_seqlens, (len(entries),), dtype_for(cache_seqlens, "int32"))
     for index, entry in enumerate(entries):
-        metadata[index] = entry
+        fill(metadata[index : index + 1], entry)
     return metadata
 
 
-def require_fit(metadata: Array, batch: int, heads: int, kv_heads: int) -> None:
+def require_fit(metadata: Array, q: Array, batch: int, kv_heads: int) -> None:
+    entries = read_indices("scheduler_metadata", metadata, q)
+    if is_on_gpu(entries):
+        return
+    heads = q.shape[-2]
     # vLLM pads the vector with zeros.
-    version, *made_for = read_indices("scheduler_metadata", metadata)[:4].tolist() or [None]
+    version, *made_for = entries[:4].tolist() or [None]
     if version != _VERSION:
         raise ValueError("scheduler_metadata: it does not come from tilewise's get_scheduler_metadata")
     if made_for != [batch, heads, kv_heads]:

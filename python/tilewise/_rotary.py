@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tilewise import _native
 from tilewise._arguments import raise_renamed
-from tilewise._arrays import Array, Indices, cast, empty, is_fp8, result_dtype, shape_of
+from tilewise._arrays import Array, cast, empty, is_fp8, result_dtype, shape_of
+from tilewise._indices import Indices, arange, owners_of, repeated
 
 
 def read_table(name: str, table: Any) -> Any:
@@ -22,19 +21,23 @@ class Rotary:
     interleaved: bool
     starts: Indices  # the position of each sequence's first new token
 
-    def positions(self, tokens: Array, offsets: Indices | None, step: int = 1) -> Indices:
-        """One for each token. `offsets` must have been checked."""
+    def positions(self, tokens: Array, offsets: Indices | None, ordered: Any = True) -> Indices:
+        """One for each token. Unless `ordered`, which may be a tensor, they stand at their starts."""
+        count = tokens.shape[-3]
         if offsets is None:
-            return self.starts[:, None] + step * np.arange(tokens.shape[1])
-        positions = np.zeros(tokens.shape[0], np.int64)
-        used = np.arange(offsets[0], offsets[-1])
-        positions[used] = np.repeat(self.starts - step * offsets[:-1], np.diff(offsets)) + step * used
-        return positions
+            starts = self.starts[:, None]
+            return starts if count == 1 else starts + ordered * arange(starts, count)
+        if len(self.starts) == 0:
+            return repeated(offsets, count, 0)
+        slots = arange(offsets, count)
+        owners = owners_of(offsets, slots)
+        is_used = (slots >= offsets[0]) & (slots < offsets[-1])
+        return (self.starts[owners] + ordered * (slots - offsets[owners])) * is_used
 
-    def rotate(self, q: Array, offsets: Indices | None, step: int) -> Any:
+    def rotate(self, q: Array, offsets: Indices | None, ordered: Any) -> Any:
         """A rotated copy, made by appending to an empty cache."""
         rotated = empty(q, q.shape, result_dtype(q))
-        positions = self.positions(q, offsets, step)
+        positions = self.positions(q, offsets, ordered)
         try:
             _native.append(
                 q,

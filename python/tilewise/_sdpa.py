@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from tilewise._arguments import number, read_scale
-from tilewise._arrays import Array, ArrayT, broadcast, is_tensor, shape_of
+from tilewise._arrays import Array, ArrayT, broadcast, is_on_gpu, is_tensor, shape_of
 from tilewise._heads_first import attend_heads_first
 
 Shape = tuple[int, ...]
@@ -44,7 +44,7 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         if is_causal:
             raise ValueError("attn_mask: give either it or is_causal=True")
-        attn_mask = _spelled_out(attn_mask)
+        attn_mask = _spelled_out(attn_mask, query)
     torch = sys.modules["torch"] if is_tensor(query) else None
     if getattr(query, "is_nested", False):
         raise TypeError("query: it is a nested tensor; use flash_attn_varlen_func")
@@ -62,20 +62,21 @@ def scaled_dot_product_attention(
     else:
         shape, arrays = _with_four_axes(query, key, value, attn_mask, enable_gqa)
         out = attend_heads_first(*arrays, *terms).reshape(shape)
-    if torch is not None and torch.is_autocast_enabled("cpu"):
-        out = out.to(torch.get_autocast_dtype("cpu"))
+    if torch is not None and torch.is_autocast_enabled(device := "cuda" if out.is_cuda else "cpu"):
+        out = out.to(torch.get_autocast_dtype(device))
     result: ArrayT = out
     return result
 
 
-def _spelled_out(mask: Any) -> Any:
+def _spelled_out(mask: Any, query: Any) -> Any:
     """A CausalBias is a tensor whose memory means nothing."""
     bias = sys.modules.get("torch.nn.attention.bias")
     if bias is None or not isinstance(mask, bias.CausalBias):
         return mask
     torch = sys.modules["torch"]
     shift = mask.seq_len_kv - mask.seq_len_q if mask.variant == bias.CausalVariant.LOWER_RIGHT else 0
-    return torch.ones(mask.seq_len_q, mask.seq_len_kv, dtype=torch.bool).tril(shift)
+    device = query.device if is_on_gpu(query) else "cpu"
+    return torch.ones(mask.seq_len_q, mask.seq_len_kv, dtype=torch.bool, device=device).tril(shift)
 
 
 def _with_four_axes(query: Any, key: Any, value: Any, mask: Any, enable_gqa: bool) -> tuple[Shape, list[Any]]:

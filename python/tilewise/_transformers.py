@@ -12,6 +12,7 @@ from transformers.masking_utils import AttentionMaskInterface, eager_mask, sdpa_
 from transformers.modeling_utils import AttentionInterface, PreTrainedModel
 
 from tilewise._arguments import read_scale
+from tilewise._arrays import is_on_gpu
 from tilewise._heads_first import attend_heads_first
 
 # Sinks for each query, sparse blocks, and transformers' own paged cache.
@@ -39,6 +40,8 @@ def _takes_boolean_mask(config_type: type) -> bool:
 
 def _make_mask(*arguments: Any, **keywords: Any) -> Any:
     make = sdpa_mask if _takes_boolean_mask(type(keywords.get("config"))) else eager_mask
+    if is_on_gpu(keywords.get("attention_mask")):
+        keywords["allow_is_bidirectional_skip"] = False  # it would read the padding on the host
     return make(*arguments, **{**keywords, "allow_is_causal_skip": False})
 
 

@@ -7,9 +7,10 @@ import torch
 import torch.distributed as dist
 
 from tilewise._arguments import Window, require_tokens
-from tilewise._arrays import read_indices, result_dtype, without_gradient
+from tilewise._arrays import result_dtype, without_gradient
 from tilewise._attend import attend
 from tilewise._combine import flash_attn_combine
+from tilewise._indices import read_indices
 
 __all__ = ["sharded_attention"]
 
@@ -63,11 +64,13 @@ def sharded_attention(
     try:
         if not isinstance(q, torch.Tensor):
             raise TypeError(f"q: must be a PyTorch tensor, not {type(q).__name__}")
+        if not q.is_cpu:
+            raise ValueError(f"q: it is on {q.device}, but must be on the CPU")
         attend(_NAMES, q, k, v, sinks=sinks, only_check=True, **options)
         if cache_seqlens is None:
             own = np.full(q.shape[0], k.shape[1] * (1 if page_table is None else page_table.shape[1]))
         else:
-            own = read_indices("cache_seqlens", cache_seqlens)
+            own = read_indices("cache_seqlens", cache_seqlens, q)
     except Exception:
         _gather(torch.full((4,), -1), group)  # or the others would wait for ever
         raise

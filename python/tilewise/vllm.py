@@ -3,12 +3,11 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from tilewise import _metadata
 from tilewise._arguments import FLASH_NAMES, Window, integer, number, read_splits, read_window, require_tokens
-from tilewise._arrays import Array, read_indices, shape_of
+from tilewise._arrays import Array, is_on_gpu, shape_of
 from tilewise._attend import attend
+from tilewise._indices import Indices, arange, lengths_of, read_indices
 
 __all__ = [
     "fa_version_unsupported_reason",
@@ -104,7 +103,8 @@ def flash_attn_varlen_func(
         num_splits: 1, like `deterministic`, gives a sequence the same bits in any batch.
         s_aux: (heads). Sinks.
         cp_world_size, cp_rank, cp_tot_seqused_k: Local key j is key j * cp_world_size + cp_rank of a sequence
-            that has `cp_tot_seqused_k` in all.
+            that has `cp_tot_seqused_k` in all. On a GPU, a causal call then needs `max_seqlen_q` and
+            `max_seqlen_k` to be true bounds.
 
     Returns:
         The output. With `return_softmax_lse`, a pair of that and the log-sum-exp, (heads, total queries).
@@ -117,10 +117,10 @@ def flash_attn_varlen_func(
         raise ValueError("seqused_k: give either it or cu_seqlens_k")
     if block_table is not None and seqused_k is None:
         raise ValueError("block_table: it needs seqused_k in place of cu_seqlens_k")
-    _, heads, head_size = require_tokens("q", q, True)
+    head_size = require_tokens("q", q, True)[2]
     batch = shape_of("cu_seqlens_q", cu_seqlens_q, ("batch + 1",))[0] - 1
     if scheduler_metadata is not None:
-        _metadata.require_fit(scheduler_metadata, batch, heads, require_tokens("k", k, seqused_k is None)[-2])
+        _metadata.require_fit(scheduler_metadata, q, batch, require_tokens("k", k, seqused_k is None)[-2])
     if softmax_scale is None and q_v is not None:
         softmax_scale = 1 / math.sqrt(max(head_size, 1))
 
@@ -153,13 +153,20 @@ def flash_attn_varlen_func(
     if world > 1 and causal:
         attend(_NAMES, q, k, v, causal=False, only_check=True, **arguments)
         keys = (
-            np.diff(read_indices("cu_seqlens_k", cu_seqlens_k))
+            lengths_of(read_indices("cu_seqlens_k", cu_seqlens_k, q))
             if seqused_k is None
-            else read_indices("seqused_k", seqused_k)
+            else read_indices("seqused_k", seqused_k, q)
         )
-        queries = np.diff(read_indices("cu_seqlens_q", cu_seqlens_q))
-        first = read_indices("cp_tot_seqused_k", cp_tot_seqused_k, batch) - queries
-        positions = first[:, None, None, None] + np.arange(queries.max(initial=0))[:, None]
-        mask = np.arange(keys.max(initial=0)) * world + rank <= positions
+        queries = lengths_of(read_indices("cu_seqlens_q", cu_seqlens_q, q))
+        first = read_indices("cp_tot_seqused_k", cp_tot_seqused_k, q, batch) - queries
+        positions = (
+            first[:, None, None, None] + _up_to_longest(queries, "max_seqlen_q", max_seqlen_q)[:, None]
+        )
+        mask = _up_to_longest(keys, "max_seqlen_k", max_seqlen_k) * world + rank <= positions
     result, lse = attend(_NAMES, q, k, v, causal=causal and world == 1, mask=mask, **arguments)
     return (result, lse) if return_softmax_lse else result
+
+
+def _up_to_longest(lengths: Indices, name: str, bound: int) -> Indices:
+    # A mask's axis of one would broadcast, and hide from the kernel that the bound is too low.
+    return arange(lengths, max(integer(name, bound), 2) if is_on_gpu(lengths) else lengths.max(initial=0))

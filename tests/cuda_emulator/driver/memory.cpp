@@ -142,4 +142,9 @@ CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes,
     });
 }
 
+// How a test reads and writes device memory in a stream's order. The function must not call the driver.
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
+    return call(Needs::sound_context, [&] { submit(stream, [=] { function(data); }); });
+}
+
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
