@@ -3,9 +3,12 @@ BUILD ?= build
 JOBS ?= $(shell nproc 2>/dev/null || echo 2)
 # ON compiles each target as one file, which is quicker from nothing and slower after an edit.
 UNITY ?= OFF
+# 1 adds the CUDA back end, which needs nvcc, and 0 removes it. Otherwise a build stays as it is.
+CUDA ?=
+if_cuda = $(if $(filter 1,$(CUDA)),$(1),$(2))
 
 BUILD_PACKAGES := g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libvulkan-dev glslc
-TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev python3-dev
+TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev python3-dev $(call if_cuda,libboost-context-dev)
 VULKAN_PACKAGES := mesa-vulkan-drivers vulkan-validationlayers spirv-cross
 LINT_PACKAGES := git clang-format shellcheck
 
@@ -22,15 +25,20 @@ NEWER_MESA := $(abspath $(BUILD))/mesa
 SANITIZED_CASES ?= seed=20260101 max_success=100
 
 # Names a generator only for a new folder, which plain CMake may have set up with another.
-configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,$$(command -v ninja >/dev/null && echo -G Ninja))
+configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,$$(command -v ninja >/dev/null && echo -G Ninja)) \
+	$(if $(CUDA),-DTILEWISE_CUDA=$(CUDA))
 
-WITH_TESTS := -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(VENV))/bin/python"
+# CuTe's headers, against which the CUDA emulator's layouts are checked.
+CUTLASS := $(call if_cuda,$(BUILD)/cutlass)
+
+WITH_TESTS := -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(VENV))/bin/python" \
+	$(call if_cuda,-DTILEWISE_CUTLASS="$(abspath $(CUTLASS))")
 
 conda_install = command -v micromamba >/dev/null || { echo "These tests need micromamba; install that first." >&2; exit 1; }; \
 	micromamba create --yes --quiet --channel conda-forge --prefix
 
-.PHONY: all run packages test test-build test-sanitized newer-mesa test-vulkan hosts test-hosts test-pytorch test-wheel \
-	bench-pytorch bench-scheduler bench-models tidy lint demo clean
+.PHONY: all run packages test test-build test-sanitized newer-mesa test-vulkan test-cuda gpu-check hosts test-hosts \
+	test-pytorch test-wheel bench-pytorch bench-scheduler bench-models tidy lint demo clean
 .NOTPARALLEL:
 
 all:
@@ -42,23 +50,24 @@ run: all
 	@$(BUILD)/bin/tilewise bench
 
 # After this, targets can run side by side without meeting at apt's lock.
-packages: $(VENV)/ready
+packages: $(VENV)/ready $(CUTLASS)
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(VULKAN_PACKAGES) $(LINT_PACKAGES)
 
 test: test-build
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 	$(PYTEST)
 
-test-build: $(VENV)/ready
+test-build: $(VENV)/ready $(CUTLASS)
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	@$(call configure,$(BUILD)) --log-level=WARNING $(WITH_TESTS) -DCMAKE_UNITY_BUILD=$(UNITY) \
 		$$(test -x "$(NEWER_MESA)/bin/glslc" && echo -DTILEWISE_GLSLC="$(NEWER_MESA)/bin/glslc")
 	@cmake --build $(BUILD) -j $(JOBS)
 
-test-sanitized:
+# nvcc's output does not depend on the sanitizers, so it is taken from the other build.
+test-sanitized: $(call if_cuda,test-build)
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	@$(call configure,$(BUILD)/sanitized) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_SANITIZE=ON \
-		-DCMAKE_UNITY_BUILD=$(UNITY)
+		-DCMAKE_UNITY_BUILD=$(UNITY) $(call if_cuda,-DTILEWISE_CUDA_MODULES="$(abspath $(BUILD))/src/backends/cuda/modules")
 	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention example_paged_decode \
 		example_replayed_decode
 	RC_PARAMS='$(SANITIZED_CASES)' ctest --test-dir $(BUILD)/sanitized -j $(JOBS) --output-on-failure --no-tests=error
@@ -69,6 +78,13 @@ newer-mesa:
 
 test-vulkan: newer-mesa test-build
 	$(PYTEST) tests/vulkan
+
+test-cuda: test-build $(VENV)/pytorch $(BUILD)/cuda-tools
+	$(PYTEST) tests/cuda_tools tests/cuda_python
+
+# It installs nothing, since a GPU's machine may have no network.
+gpu-check:
+	@scripts/gpu-check $(BUILD) $(ARGS)
 
 hosts: $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bin/llama-server \
 	$(CONDA_HOSTS)/ollama/bin/ollama $(CONDA_HOSTS)/bindings
@@ -86,7 +102,7 @@ bench-pytorch: test-build $(VENV)/pytorch
 	$(WITH_PACKAGE) $(VENV)/bin/python bench/beside_pytorch.py
 
 bench-scheduler: test-build
-	$(BUILD)/bin/scheduler_costs
+	$(BUILD)/bin/scheduler_costs $(ARGS)
 
 bench-models: all $(VENV)/ready
 	@$(VENV)/bin/python demo/get_llama_cpp.py $(BUILD)/demo llama-batched-bench
@@ -94,10 +110,10 @@ bench-models: all $(VENV)/ready
 		--program $(BUILD)/demo/llama.cpp-build/bin/llama-batched-bench --out $(BUILD)/bench-models $(ARGS)
 
 # Its folder is never built. It gives each file's own flags, which a unity build does not list.
-tidy: $(VENV)/ready
+tidy: $(VENV)/ready $(CUTLASS)
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES)
 	@$(call configure,$(BUILD)/tidy) --log-level=WARNING $(WITH_TESTS)
-	scripts/tidy $(BUILD) $(FILES)
+	scripts/tidy $(BUILD) $(or $(FILES),'*.c' '*.cpp' $(call if_cuda,'*.cu',':!*cuda*' ':!bench/gpu'))
 
 lint: tidy $(VENV)/pytorch
 	@scripts/install-packages $(LINT_PACKAGES)
@@ -118,6 +134,13 @@ $(VENV)/ready: requirements-dev.txt
 $(VENV)/pytorch: requirements-pytorch.txt $(VENV)/ready
 	$(VENV)/bin/pip install --quiet --no-compile -r requirements-pytorch.txt
 	@touch $@
+
+$(BUILD)/cutlass: | $(VENV)/ready
+	$(VENV)/bin/pip install --quiet --no-deps --no-compile --target $@ -r tests/cuda_layouts/requirements.txt
+
+# The disassembler, which not every CUDA toolkit has.
+$(BUILD)/cuda-tools: | $(VENV)/ready
+	$(VENV)/bin/pip install --quiet --no-deps --target $@ -r tests/cuda_tools/requirements.txt
 
 $(DEMO_MODEL): | $(VENV)/ready
 	$(VENV)/bin/python demo/get_model.py $@

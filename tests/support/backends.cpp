@@ -2,7 +2,6 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/reference/reference_backend.h"
-#include "support/random_problem.h"
 
 namespace tilewise::cpu {
 extern const KernelSet kWideKernels;
@@ -40,8 +39,8 @@ RunOptions options_for(int threads, Techniques techniques) {
     return {threads > 4 ? Threads::serial(threads) : Threads(threads), techniques};
 }
 
-BackendTest::BackendTest() { favour_halves(GetParam().favours_halves); }
-BackendTest::~BackendTest() { favour_halves(false); }
+BackendTest::BackendTest() { draw_for(GetParam().draws); }
+BackendTest::~BackendTest() { draw_for({}); }
 
 Report BackendTest::run(const Attention& op, int threads, Techniques techniques) {
     check_description(op);

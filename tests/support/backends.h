@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "backends/backend.h"
+#include "support/random_problem.h"
 
 namespace tilewise::test {
 
@@ -18,8 +19,7 @@ struct BackendUnderTest {
     // A GPU's tensors are either staged from the host by the back end, or mirrored whole by the test.
     enum class Memory { host, staged, mirrored } memory = Memory::host;
 
-    // Most random problems then have the formats that matrix instructions take.
-    bool favours_halves = false;
+    Draws draws;
 
     friend std::ostream& operator<<(std::ostream& out, const BackendUnderTest& backend) {
         return out << backend.name;

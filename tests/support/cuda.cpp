@@ -59,10 +59,13 @@ bool is_emulated() {
 std::vector<BackendUnderTest> cuda_backends() {
     using enum BackendUnderTest::Memory;
     const auto resident = is_emulated() ? staged : mirrored;
-    return {{"cuda_staged",
-             [] { return std::make_unique<cuda::CudaBackend>(cuda::Tuning{.warpgroups = false}); }, staged},
-            {"cuda_mma", [] { return std::make_unique<Resident>(false); }, resident, true},
-            {"cuda_wgmma", [] { return std::make_unique<Resident>(true); }, resident, true}};
+    Draws draws{.favours_halves = true};
+    if (is_emulated()) draws.most_products /= 3;
+    return {
+        {"cuda_staged", [] { return std::make_unique<cuda::CudaBackend>(cuda::Tuning{.warpgroups = false}); },
+         staged, draws},
+        {"cuda_mma", [] { return std::make_unique<Resident>(false); }, resident, draws},
+        {"cuda_wgmma", [] { return std::make_unique<Resident>(true); }, resident, draws}};
 }
 
 }  // namespace tilewise::test

@@ -10,7 +10,7 @@
 namespace tilewise::test {
 namespace {
 
-bool halves_are_favoured = false;
+Draws current_draws;
 
 int64_t pick_head_size(Format format) {
     const int64_t size = one_in(3) ? pick(4, 130) : pick_from<int64_t>({64, 32, 80, 128, 128, 192, 576});
@@ -26,9 +26,8 @@ Sizes pick_sizes() {
     sizes.kv_heads = pick(1, 3);
     sizes.heads = sizes.kv_heads * (one_in(8) ? pick(9, 70) : pick(1, 8));
     sizes.queries = one_in(2) ? pick(5, 140) : pick(1, 4);
-    // Bounded, so that the reference stays quick.
     const int64_t per_key = sizes.batches * sizes.queries * sizes.heads * (sizes.key_size + sizes.value_size);
-    sizes.keys = pick(0, std::clamp<int64_t>(12'000'000 / per_key, 20, 1500));
+    sizes.keys = pick(0, std::clamp<int64_t>(current_draws.most_products / per_key, 20, 1500));
     return sizes;
 }
 
@@ -119,11 +118,11 @@ int pick_threads() { return static_cast<int>(pick(0, 3) == 3 ? pick(5, 64) : pic
 Format pick_float() { return pick_from({Format::f32, Format::f16, Format::bf16}); }
 Format pick_cache() { return one_in(2) ? kCacheFormats[pick(0, kCacheFormats.size() - 1)] : pick_float(); }
 
-void favour_halves(bool favoured) { halves_are_favoured = favoured; }
+void draw_for(Draws draws) { current_draws = draws; }
 
 void pick_formats(Sizes& sizes, int64_t odds) {
     using enum Format;
-    if (halves_are_favoured && !one_in(8)) {
+    if (current_draws.favours_halves && !one_in(8)) {
         const bool narrow = one_in(2);
         const auto pick_one = [&] {
             return narrow ? pick_from({f16, f16, f8_e4m3}) : pick_from({bf16, bf16, f8_e4m3, q8_0, q4_0});

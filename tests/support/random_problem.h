@@ -4,6 +4,13 @@
 
 namespace tilewise::test {
 
+// What a back end asks of its random problems.
+struct Draws {
+    bool favours_halves = false;         // the formats that matrix instructions take
+    int64_t most_products = 12'000'000;  // so that the reference stays quick
+};
+void draw_for(Draws draws);
+
 // For use inside a RapidCheck property, which records the choices and shrinks them on failure.
 int64_t pick(int64_t least, int64_t most);
 
@@ -20,7 +27,6 @@ Format pick_cache();
 
 // Of q, k and v. V's differs from K's in one case of `odds`.
 void pick_formats(Sizes& sizes, int64_t odds);
-void favour_halves(bool favoured);
 
 // The values of a mask.
 Filler pick_pattern(int64_t tokens, int64_t keys);

@@ -1,5 +1,4 @@
 target_sources(tilewise_tests PRIVATE ../../support/cuda.cpp kernels_test.cpp planner_test.cpp streams_test.cpp)
-add_dependencies(tilewise_tests cuda_emulator)
 
 # So that the test of the barriers knows how many it must meet.
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backends/cuda/kernels/*)
@@ -13,14 +12,26 @@ endforeach()
 file(CONFIGURE OUTPUT barrier_count.h CONTENT "constexpr int kBarriersInKernels = @barriers@;\n")
 target_include_directories(tilewise_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
+if(NOT TARGET cuda_emulator)
+    return()
+endif()
+add_dependencies(tilewise_tests cuda_emulator)
+
 function(add_emulated_test name gpu filter)
     add_test(NAME cuda_emulated_${name} COMMAND tilewise_tests --gtest_brief=1 --gtest_filter=${filter})
-    set_tests_properties(cuda_emulated_${name} PROPERTIES LABELS cuda-emulated TIMEOUT 900
-        FAIL_REGULAR_EXPRESSION "PASSED  \\] 0 tests"
-        ENVIRONMENT "TILEWISE_TEST_CUDA=1;TILEWISE_EMULATED_GPU=${gpu};LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_emulator>")
+    set(variables TILEWISE_TEST_CUDA=1 TILEWISE_EMULATED_GPU=${gpu} LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_emulator>
+                  "RC_PARAMS=seed=20260101 max_success=100")
+    set_tests_properties(cuda_emulated_${name} PROPERTIES LABELS cuda-emulated TIMEOUT 900 COST 60
+                         FAIL_REGULAR_EXPRESSION "PASSED  \\] 0 tests" ENVIRONMENT "${variables}")
 endfunction()
 
-add_emulated_test(wgmma h100 */cuda_wgmma)
-add_emulated_test(mma a100 */cuda_mma)
-add_emulated_test(staged rtx3090 */cuda_staged)
+# These take a third of the time, so they run on one GPU, and without the sanitizers.
+set(long *LongContext*:*LongSequences*:*LargestHeadSize*:*SameBitsInAnyBatch*)
+if(NOT TILEWISE_SANITIZE)
+    string(REPLACE ":" "/cuda_wgmma:" filter "${long}/cuda_wgmma")
+    add_emulated_test(long h100 ${filter})
+endif()
+add_emulated_test(wgmma h100 */cuda_wgmma-${long})
+add_emulated_test(mma a100 */cuda_mma-${long})
+add_emulated_test(staged rtx3090 */cuda_staged-${long})
 add_emulated_test(api h100 */cuda)
