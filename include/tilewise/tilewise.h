@@ -26,7 +26,7 @@ typedef enum tilewise_status {
     TILEWISE_UNSUPPORTED = 2,      /* The call is right, but no allowed device may run it. */
     TILEWISE_OUT_OF_MEMORY = 3,
     TILEWISE_INTERNAL_ERROR = 4,
-    TILEWISE_DEVICE_LOST = 5 /* A GPU failed, and what its buffers held is gone. */
+    TILEWISE_GPU_LOST = 5 /* A GPU failed, and what its buffers held is gone. */
 } tilewise_status;
 
 /* Why this thread's last failed call failed. Valid until its next failure; never null. */
@@ -156,7 +156,8 @@ TILEWISE_API void tilewise_event_destroy(tilewise_event* event);
 /* ---- CUDA ---- */
 
 /* A call whose tensors are all in CUDA buffers, the I32 and I64 ones too, launches its kernels and returns.
- * It can be captured in a CUDA graph, and replayed after the indices have changed. Any other call waits. */
+ * It can be captured in a CUDA graph, and replayed after the indices have changed. Any other call waits, as
+ * does a merge of more than 16 parts. */
 
 /* A buffer over the caller's own memory on the GPU, which destroying the buffer leaves alone. */
 TILEWISE_API tilewise_status tilewise_cuda_wrap(tilewise_context* context, void* data, size_t size,
@@ -402,21 +403,19 @@ TILEWISE_API void tilewise_graph_destroy(tilewise_graph* graph);
  * on whichever device needs it, from its first op to its last. Views within it are allowed. */
 TILEWISE_API tilewise_status tilewise_graph_temporary(tilewise_graph* graph, tilewise_tensor* tensor);
 
-enum tilewise_op {
-    TILEWISE_OP_ATTENTION = 1,
-    TILEWISE_OP_APPEND = 2,
-    TILEWISE_OP_MERGE = 3,
-    TILEWISE_OP_MATMUL = 4,
-    TILEWISE_OP_RMS_NORM = 5,
-    TILEWISE_OP_ADD = 6,
-    TILEWISE_OP_GATE = 7
-};
+/* Each adds an op. Its description is checked and copied, with its tensors' views; the memory that they view
+ * is read at each run, indices too, and must last as long. */
+TILEWISE_API tilewise_status tilewise_graph_attention(tilewise_graph* graph,
+                                                      const tilewise_attention_desc* desc);
+TILEWISE_API tilewise_status tilewise_graph_append(tilewise_graph* graph, const tilewise_append_desc* desc);
+TILEWISE_API tilewise_status tilewise_graph_merge(tilewise_graph* graph, const tilewise_merge_desc* desc);
+TILEWISE_API tilewise_status tilewise_graph_matmul(tilewise_graph* graph, const tilewise_matmul_desc* desc);
+TILEWISE_API tilewise_status tilewise_graph_rms_norm(tilewise_graph* graph,
+                                                     const tilewise_rms_norm_desc* desc);
+TILEWISE_API tilewise_status tilewise_graph_add(tilewise_graph* graph, const tilewise_add_desc* desc);
+TILEWISE_API tilewise_status tilewise_graph_gate(tilewise_graph* graph, const tilewise_gate_desc* desc);
 
-/* `op` is a tilewise_op, and `desc` points to its description. That is checked and copied, with its tensors'
- * views; the memory that they view is read at each run, indices too, and must last as long. */
-TILEWISE_API tilewise_status tilewise_graph_add(tilewise_graph* graph, int32_t op, const void* desc);
-
-/* Checks all the indices first, so a run that is refused has written nothing. */
+/* Checks all the indices in host memory first, so a run that is refused has written nothing. */
 TILEWISE_API tilewise_status tilewise_graph_run(tilewise_graph* graph);
 
 #ifdef __cplusplus

@@ -132,21 +132,27 @@ public:
         return tensor;
     }
 
-    void attention(const tilewise_attention_desc& desc) { push(TILEWISE_OP_ATTENTION, &desc); }
-    void append(const tilewise_append_desc& desc) { push(TILEWISE_OP_APPEND, &desc); }
-    void merge(const tilewise_merge_desc& desc) { push(TILEWISE_OP_MERGE, &desc); }
-    void matmul(const tilewise_matmul_desc& desc) { push(TILEWISE_OP_MATMUL, &desc); }
-    void rms_norm(const tilewise_rms_norm_desc& desc) { push(TILEWISE_OP_RMS_NORM, &desc); }
-    void add(const tilewise_add_desc& desc) { push(TILEWISE_OP_ADD, &desc); }
-    void gate(const tilewise_gate_desc& desc) { push(TILEWISE_OP_GATE, &desc); }
+    void attention(const tilewise_attention_desc& desc) {
+        throw_on_failure(tilewise_graph_attention(handle(), &desc));
+    }
+    void append(const tilewise_append_desc& desc) {
+        throw_on_failure(tilewise_graph_append(handle(), &desc));
+    }
+    void merge(const tilewise_merge_desc& desc) { throw_on_failure(tilewise_graph_merge(handle(), &desc)); }
+    void matmul(const tilewise_matmul_desc& desc) {
+        throw_on_failure(tilewise_graph_matmul(handle(), &desc));
+    }
+    void rms_norm(const tilewise_rms_norm_desc& desc) {
+        throw_on_failure(tilewise_graph_rms_norm(handle(), &desc));
+    }
+    void add(const tilewise_add_desc& desc) { throw_on_failure(tilewise_graph_add(handle(), &desc)); }
+    void gate(const tilewise_gate_desc& desc) { throw_on_failure(tilewise_graph_gate(handle(), &desc)); }
 
     void run() { throw_on_failure(tilewise_graph_run(handle())); }
 
     tilewise_graph* handle() { return handle_.get(); }
 
 private:
-    void push(tilewise_op op, const void* desc) { throw_on_failure(tilewise_graph_add(handle(), op, desc)); }
-
     std::unique_ptr<tilewise_graph, void (*)(tilewise_graph*)> handle_{nullptr, tilewise_graph_destroy};
 };
 

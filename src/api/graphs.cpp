@@ -11,26 +11,20 @@ struct tilewise_graph {
 namespace tilewise {
 namespace {
 
-Operation read_op(int32_t op, const void* desc) {
-    switch (op) {
-        case TILEWISE_OP_ATTENTION: {
-            const Attention attention = read_attention(static_cast<const tilewise_attention_desc*>(desc));
-            check_memory(attention);
-            return attention;
-        }
-        case TILEWISE_OP_APPEND: return read_append(static_cast<const tilewise_append_desc*>(desc));
-        case TILEWISE_OP_MERGE: return read_merge(static_cast<const tilewise_merge_desc*>(desc));
-        case TILEWISE_OP_MATMUL: return read_matmul(static_cast<const tilewise_matmul_desc*>(desc));
-        case TILEWISE_OP_RMS_NORM: return read_rms_norm(static_cast<const tilewise_rms_norm_desc*>(desc));
-        case TILEWISE_OP_ADD: return read_add(static_cast<const tilewise_add_desc*>(desc));
-        case TILEWISE_OP_GATE: return read_gate(static_cast<const tilewise_gate_desc*>(desc));
-        default: reject("op: ", op, " is not a tilewise_op");
-    }
-}
-
 template <class Body>
 tilewise_status with_graph(tilewise_graph* graph, Body body) noexcept {
     return guarded([&] { with_scheduler(required("graph", graph).context, body); });
+}
+
+template <class Read, class Description>
+tilewise_status add_op(tilewise_graph* graph, Read read, const Description* desc) {
+    return with_graph(graph, [&](Scheduler&) { graph->held.graph.add(read(desc)); });
+}
+
+Attention read_whole_attention(const tilewise_attention_desc* desc) {
+    const Attention op = read_attention(desc);
+    check_memory(op);
+    return op;
 }
 
 }  // namespace
@@ -59,8 +53,32 @@ tilewise_status tilewise_graph_temporary(tilewise_graph* graph, tilewise_tensor*
     });
 }
 
-tilewise_status tilewise_graph_add(tilewise_graph* graph, int32_t op, const void* desc) {
-    return with_graph(graph, [&](Scheduler&) { graph->held.graph.add(tilewise::read_op(op, desc)); });
+tilewise_status tilewise_graph_attention(tilewise_graph* graph, const tilewise_attention_desc* desc) {
+    return tilewise::add_op(graph, tilewise::read_whole_attention, desc);
+}
+
+tilewise_status tilewise_graph_append(tilewise_graph* graph, const tilewise_append_desc* desc) {
+    return tilewise::add_op(graph, tilewise::read_append, desc);
+}
+
+tilewise_status tilewise_graph_merge(tilewise_graph* graph, const tilewise_merge_desc* desc) {
+    return tilewise::add_op(graph, tilewise::read_merge, desc);
+}
+
+tilewise_status tilewise_graph_matmul(tilewise_graph* graph, const tilewise_matmul_desc* desc) {
+    return tilewise::add_op(graph, tilewise::read_matmul, desc);
+}
+
+tilewise_status tilewise_graph_rms_norm(tilewise_graph* graph, const tilewise_rms_norm_desc* desc) {
+    return tilewise::add_op(graph, tilewise::read_rms_norm, desc);
+}
+
+tilewise_status tilewise_graph_add(tilewise_graph* graph, const tilewise_add_desc* desc) {
+    return tilewise::add_op(graph, tilewise::read_add, desc);
+}
+
+tilewise_status tilewise_graph_gate(tilewise_graph* graph, const tilewise_gate_desc* desc) {
+    return tilewise::add_op(graph, tilewise::read_gate, desc);
 }
 
 tilewise_status tilewise_graph_run(tilewise_graph* graph) {

@@ -25,7 +25,7 @@ tilewise_status report_exception() noexcept {
     } catch (const DeviceOutOfMemory& error) {
         return fail(TILEWISE_OUT_OF_MEMORY, error.what());
     } catch (const DeviceLost& error) {
-        return fail(TILEWISE_DEVICE_LOST, error.what());
+        return fail(TILEWISE_GPU_LOST, error.what());
     } catch (const std::bad_alloc&) {
         return fail(TILEWISE_OUT_OF_MEMORY, "out of memory");
     } catch (const std::exception& error) {

@@ -87,9 +87,7 @@ TEST_F(GraphApi, ATemporaryServesOnlyItsGraphAndOnlyOnceWritten) {
     });
     expect_refusal("tensor:", [&] { graph_.temporary(TILEWISE_I32, {1}); });
     expect_refusal("tensor:", [&] { graph_.temporary(TILEWISE_F32, {1 << 30, 1 << 20}); });
-    expect_refusal("op:", [&] { throw_on_failure(tilewise_graph_add(graph_.handle(), 0, &x_)); });
-    expect_refusal("desc:",
-                   [&] { throw_on_failure(tilewise_graph_add(graph_.handle(), TILEWISE_OP_ADD, nullptr)); });
+    expect_refusal("desc:", [&] { throw_on_failure(tilewise_graph_add(graph_.handle(), nullptr)); });
     expect_refusal("graph:", [&] { throw_on_failure(tilewise_graph_run(nullptr)); });
     graph_.run();
     EXPECT_THAT(result_, Each(7));

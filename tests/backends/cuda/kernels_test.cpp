@@ -114,6 +114,7 @@ public:
         add({.queries = 64, .keys = 600, .heads = 2, .q = f16}, {false, 4});
         add({.queries = 30, .keys = 300, .heads = 2, .k = f8_e4m3, .q = f16}, {true, 1});
         add({.queries = 3, .keys = 300, .heads = 5, .key_size = 16, .k = f32}, {false, 1});
+        cases_.push_back({Problem({.heads = 16, .key_size = 16, .k = f32})});
         for (Case& each : cases_) {
             run_with(each.problem.op, each.tuning);
             EXPECT_TRUE(matches_reference(each.problem.op));

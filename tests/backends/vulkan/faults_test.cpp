@@ -64,8 +64,8 @@ TEST_F(DISABLED_VulkanFaults, LostDevice) {
     EXPECT_EQ(multiply(), TILEWISE_OK);
     Buffer buffer(context_, TILEWISE_DEVICE_VULKAN, 4);
     setenv("MOCK_VULKAN_LOSE_AFTER", "0", 1);
-    EXPECT_EQ(multiply(), TILEWISE_DEVICE_LOST);
-    EXPECT_EQ(tilewise_buffer_read(buffer.handle(), 0, result_.data(), 4, nullptr), TILEWISE_DEVICE_LOST);
+    EXPECT_EQ(multiply(), TILEWISE_GPU_LOST);
+    EXPECT_EQ(tilewise_buffer_read(buffer.handle(), 0, result_.data(), 4, nullptr), TILEWISE_GPU_LOST);
     EXPECT_EQ(multiply(), TILEWISE_UNSUPPORTED);
     EXPECT_THAT(tilewise_last_error(), HasSubstr("vulkan: the device was lost"));
     expect_the_cpu_to_carry_on();

@@ -35,7 +35,7 @@ public:
         ptx::sync_block();
         const int rows[2] = {tile_row_of<1>(job, lane_index() % 4 * 2),
                              tile_row_of<1>(job, lane_index() % 4 * 2 + 1)};
-        Softmax<Layout> softmax(job, tile, rows[0], rows[1]);
+        Softmax<Layout> softmax(tile, rows[0], rows[1]);
         float sums[kWidth / 16][4]{};
 
         for (int stage = 0; steps[0].exists(); stage = stage + 1 < kStages ? stage + 1 : 0) {

@@ -17,7 +17,7 @@ public:
         if (first_row >= tile.rows) return states;
         const Query queries[2] = {open_row(job, tile, first_row), open_row(job, tile, first_row + 1)};
         ptx::sync_warp();
-        Softmax<Layout> softmax(job, tile, first_row, first_row + 1);
+        Softmax<Layout> softmax(tile, first_row, first_row + 1);
 
         // A float would lose digits over thousands of blocks.
         double sums[2][8]{};

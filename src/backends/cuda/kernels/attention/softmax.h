@@ -34,11 +34,9 @@ TILEWISE_DEVICE float exact_tanh(float x) {
 template <class Layout>
 class Softmax {
 public:
-    // The rows' terms must be in shared memory. A row past the tile's end borrows those of the last.
-    TILEWISE_DEVICE Softmax(const jobs::Attention& job, const Tile& tile, int first_row, int second_row)
-        : rows_{lesser(first_row, tile.rows - 1), lesser(second_row, tile.rows - 1)},
-          has_more_terms_(job.softcap > 0 || job.slopes.data != nullptr ||
-                          terms_of(job, 0).late_factor != 1 || terms_of(job, 1).late_factor != 1) {}
+    // A row past the tile's end borrows the terms of the last.
+    TILEWISE_DEVICE Softmax(const Tile& tile, int first_row, int second_row)
+        : rows_{lesser(first_row, tile.rows - 1), lesser(second_row, tile.rows - 1)} {}
 
     // Turns raw scores into weights, and gives the factors by which the rows' earlier sums shrink.
     template <Format kHalf, class Scores>
@@ -54,7 +52,8 @@ public:
         for (int h = 0; h < 2; ++h) {
             const float factor = terms_of(job, h).factor;
             for_each_key([&](int i) { Layout::cell(scores, h, i) *= factor; });
-            if (has_more_terms_) add_terms(job, step, h, scores);
+            if (job.softcap > 0 || job.slopes.data != nullptr || terms_of(job, h).late_factor != 1)
+                add_terms(job, step, h, scores);
             if (step.seen_by_all != low_bits(Layout::kStepKeys) || step.is_biased)
                 apply_mask(job, tile, step, h, scores);
 
@@ -176,7 +175,6 @@ private:
     }
 
     int rows_[2];
-    bool has_more_terms_;
     float tops_[2] = {-kInfinity, -kInfinity};
     float sums_[2] = {0, 0};  // over this thread's keys
     uint32_t seen_ = 0;       // 16 bits for each row, of the last step if that was not clear

@@ -53,11 +53,10 @@ public:
         if (step.exists()) fetch(job, tile, job.k, Matrices::keys(), slot);
         prepare_queries<kHalf, kWidth, 8, kGroupRows>(job, tile, Matrices::queries(),
                                                       warp_index() / 4 * kGroupRows);
-        ptx::sync_block();
 
         const int first_row = warp_index() * jobs::kWarpRows / Products::kRowsAtOnce * Products::kRowsAtOnce;
         const bool computes = tile_row_of<8>(job, first_row) < tile.rows;
-        Softmax<SixteenKeys> softmax(job, tile, own_row(job, 0), own_row(job, 1));
+        Softmax<SixteenKeys> softmax(tile, own_row(job, 0), own_row(job, 1));
         Fragment sums[kPanels]{};
 
         while (step.exists()) {
