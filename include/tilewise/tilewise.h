@@ -157,14 +157,16 @@ TILEWISE_API void tilewise_event_destroy(tilewise_event* event);
 
 /* A call whose tensors are all in CUDA buffers, the I32 and I64 ones too, launches its kernels and returns.
  * It can be captured in a CUDA graph, and replayed after the indices have changed. Any other call waits, as
- * does a merge of more than 16 parts. */
+ * do a merge of more than 16 parts and the making of a plan with a mask. */
 
 /* A buffer over the caller's own memory on the GPU, which destroying the buffer leaves alone. */
 TILEWISE_API tilewise_status tilewise_cuda_wrap(tilewise_context* context, void* data, size_t size,
                                                 tilewise_buffer** buffer);
 
-/* The CUstream or cudaStream_t for the context's calls. Null, the default, is the default stream, which
- * tilewise_buffer_write and tilewise_buffer_read always use. */
+/* The CUstream or cudaStream_t for the context's calls. Null, the default, is the default stream.
+ * tilewise_buffer_write and tilewise_buffer_read always use that, so they do not wait for the ops on a
+ * non-blocking stream: call tilewise_cuda_wait first. Indices must not change while an op that reads them
+ * runs. */
 TILEWISE_API tilewise_status tilewise_cuda_set_stream(tilewise_context* context, void* stream);
 
 /* Waits for that stream. Indices on the GPU are checked there, and a wrong one never causes an access out of

@@ -11,15 +11,14 @@ Tiling tiling_for(const Attention& op, const TileShape& shape, int processors, T
     // Heads with masks of their own see different keys.
     const int64_t members = op.mask && op.mask->shape[1] > 1 ? 1 : even_part(op.group_size(), shape.rows);
     const int most_fixed = shape.kind == TileKind::low ? kMostFixedSpans : 1;
+    const int most_splits = op.batch_invariant ? std::min(shape.most_splits, most_fixed) : shape.most_splits;
     return {.band_tokens = static_cast<int>(shape.rows / members),
             .members = static_cast<int>(members),
             .parts = static_cast<int>(op.kv_heads() * ceil_div(op.group_size(), members) * shape.slices),
             .step_shift = std::countr_zero(static_cast<unsigned>(shape.step_keys)),
             .processors = processors,
             .most_waves = shape.most_waves,
-            .most_splits = !techniques.splits   ? 1
-                           : op.batch_invariant ? std::min(shape.most_splits, most_fixed)
-                                                : shape.most_splits,
+            .most_splits = techniques.splits ? most_splits : 1,
             .fixes_splits = op.batch_invariant};
 }
 
@@ -52,6 +51,9 @@ void set_bounds(const Attention& op, Grid& grid) {
 std::vector<Grid> plan_grids(const Attention& op, std::span<const TileShape> shapes, int processors,
                              Techniques techniques) {
     std::vector<Grid> grids;
+    // Unless some are empty, each sequence then has one token, and a launch for longer ones would be wasted.
+    const bool looks_like_decode = op.query_sequences.offsets && op.query_sequences.are_on_device() &&
+                                   op.q.shape[1] <= op.batches() && !op.batch_invariant;
     int least_queries = 1;
     for (size_t index = 0; index < shapes.size() && !op.out.empty(); ++index) {
         Grid grid{index, tiling_for(op, shapes[index], processors, techniques)};
@@ -59,11 +61,12 @@ std::vector<Grid> plan_grids(const Attention& op, std::span<const TileShape> sha
         const bool parts_a_group = grid.tiling.members < tiling_for(op, shapes.back(), 1, {}).members;
         if (!is_last && parts_a_group) continue;
         grid.tiling.least_queries = least_queries;
-        if (!is_last) grid.tiling.most_queries = grid.tiling.band_tokens;
+        if (!is_last && !looks_like_decode) grid.tiling.most_queries = grid.tiling.band_tokens;
         least_queries = grid.tiling.band_tokens + 1;
         if (grid.tiling.least_queries > grid.tiling.most_queries || !may_serve(op, grid.tiling)) continue;
         set_bounds(op, grid);
         grids.push_back(grid);
+        if (looks_like_decode) break;
     }
     return grids;
 }

@@ -20,7 +20,7 @@ bool same_mask(const std::optional<Tensor>& a, const std::optional<Tensor>& b) {
 
 HeldPlan::HeldPlan(const Attention& op, int64_t most_keys, Device device, Backend& backend,
                    const RunOptions& options)
-    : planned_(op), device_(device) {
+    : planned_(op), batches_(op.batches()), has_device_indices_(op.has_device_indices()), device_(device) {
     if (most_keys < 0 || most_keys > kMaxLength)
         reject("most_keys: must be 0 to ", kMaxLength, ", not ", most_keys);
     if (most_keys > 0 && (op.mask || op.batch_invariant)) {
@@ -30,8 +30,7 @@ HeldPlan::HeldPlan(const Attention& op, int64_t most_keys, Device device, Backen
     planned_.assumed_keys = most_keys;
     // The queries will move on, and at today's positions the rules might leave too few keys to split.
     if (most_keys > 0) planned_.first_positions.reset();
-    batches_ = op.batches();
-    for (int64_t batch = 0; batch < batches_ && !op.has_device_indices(); ++batch) {
+    for (int64_t batch = 0; batch < batches_ && !has_device_indices_; ++batch) {
         lengths_.push_back({op.queries(batch), planned_.keys(batch), op.position(batch, 0)});
     }
     plan_ = backend.plan_ahead(planned_, options);
@@ -49,7 +48,7 @@ void HeldPlan::require_fit(const Attention& op) const {
     require(op.rules == planned_.rules, "causal, window or chunk rule");
     require(op.batch_invariant == planned_.batch_invariant, "batch_invariant");
     require(same_mask(op.mask, planned_.mask), "mask");
-    require(op.has_device_indices() == planned_.has_device_indices(), "place of the indices");
+    require(op.has_device_indices() == has_device_indices_, "place of the indices");
     const bool bounded = planned_.assumed_keys > 0;
     for (int64_t batch = 0; batch < std::ssize(lengths_); ++batch) {
         const Lengths& planned = lengths_[batch];

@@ -28,7 +28,8 @@ private:
     void require_fit(const Attention& op) const;
 
     Attention planned_;  // its data is never read, since it may be gone
-    int64_t batches_ = 0;
+    int64_t batches_;
+    bool has_device_indices_;
     std::vector<Lengths> lengths_;  // none if the indices are on a device, which fits itself to any
     Device device_;
     std::unique_ptr<BackendPlan> plan_;

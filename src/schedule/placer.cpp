@@ -121,6 +121,7 @@ Decision Placer::weigh_offload(OpRef op, int64_t batch_hint, const Placement& gp
 }
 
 Decision Placer::prefer(OpRef op, int64_t batch_hint, std::optional<Device> input_gpu) const {
+    if (has_device_indices(op)) return {find(Device::cuda), Reason::holds_data};
     const Tensor* anchor = anchor_of(op);
     if (const auto home = anchor != nullptr ? gpu_of(*anchor) : std::nullopt)
         return {find(*home), Reason::holds_data};

@@ -18,8 +18,8 @@ Operation with_memory(Operation op, Place place) {
 
 }  // namespace
 
-Schedule::Schedule(const Graph& graph, const Placer& placer, int64_t batch_hint)
-    : graph_(graph), bound_ops_(graph.ops().size()), tasks_(graph.ops().size()) {
+Schedule::Schedule(const Graph& graph, const Placer& placer, int64_t batch_hint, DeviceMemory& memory)
+    : graph_(graph), device_memory_(memory), bound_ops_(graph.ops().size()), tasks_(graph.ops().size()) {
     place_ops(placer, batch_hint);
     for (const auto& temporary : graph.temporaries())
         host_blocks_.push_back({temporary->size(), temporary->first_op, temporary->end_op});
@@ -92,14 +92,15 @@ Operation Schedule::on_host(int64_t op) const {
 
 void Schedule::bind(Stretch& stretch) {
     const auto device = static_cast<size_t>(stretch.placement->device);
-    std::unique_ptr<DeviceBuffer>& memory = device_memory_[device];
-    if (!memory && !stretch.visitors.empty())
-        memory = stretch.placement->backend->allocate(device_bytes_[device]);
+    auto& kept = device_memory_[device];
+    if (!stretch.visitors.empty() && (kept.empty() || kept.back()->size() < device_bytes_[device]))
+        kept.push_back(stretch.placement->backend->allocate(device_bytes_[device]));
+    DeviceBuffer* memory = kept.empty() ? nullptr : kept.back().get();
     stretch.uploads.clear();
     stretch.downloads.clear();
     for (size_t index = 0; index < stretch.visitors.size(); ++index) {
         const Block& home = host_blocks_[stretch.visitors[index].temporary];
-        const Transfer transfer{memory.get(),
+        const Transfer transfer{memory,
                                 stretch.blocks[index].offset,
                                 {host_start_ + home.offset, static_cast<size_t>(home.bytes)}};
         if (home.first_op < stretch.first_op) stretch.uploads.push_back(transfer);
@@ -109,8 +110,7 @@ void Schedule::bind(Stretch& stretch) {
     const auto on_device = [&](const Temporary& temporary) {
         const auto visitor =
             std::ranges::lower_bound(stretch.visitors, temporary.index, {}, &Stretch::Visitor::temporary);
-        return std::pair(memory->data() + stretch.blocks[visitor - stretch.visitors.begin()].offset,
-                         memory.get());
+        return std::pair(memory->data() + stretch.blocks[visitor - stretch.visitors.begin()].offset, memory);
     };
     for (int64_t op = stretch.first_op; op < stretch.end_op; ++op) {
         bound_ops_[op] = std::make_unique<Operation>(stretch.placement->device == Device::cpu

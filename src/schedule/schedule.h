@@ -11,6 +11,10 @@
 
 namespace tilewise {
 
+// A graph's memory on each device, largest last. None is freed before the graph, since a caller's CUDA graph
+// may have captured it.
+using DeviceMemory = std::array<std::vector<std::unique_ptr<DeviceBuffer>>, kDeviceNames.size()>;
+
 class Schedule {
 public:
     // The ops [first_op, end_op), all on one device.
@@ -30,7 +34,7 @@ public:
         bool is_bound = false;
     };
 
-    Schedule(const Graph& graph, const Placer& placer, int64_t batch_hint);
+    Schedule(const Graph& graph, const Placer& placer, int64_t batch_hint, DeviceMemory& memory);
 
     bool is_provisional() const { return is_provisional_; }
     std::span<Stretch> stretches() { return stretches_; }
@@ -51,6 +55,7 @@ private:
     void bind(Stretch& stretch);
 
     const Graph& graph_;
+    DeviceMemory& device_memory_;
     std::vector<Decision> decisions_;
     std::vector<Stretch> stretches_;
     bool is_provisional_ = false;  // as one of the decisions is
@@ -59,7 +64,6 @@ private:
     ScratchBuffer host_memory_;
     std::byte* host_start_ = nullptr;
     std::array<int64_t, kDeviceNames.size()> device_bytes_{};
-    std::array<std::unique_ptr<DeviceBuffer>, kDeviceNames.size()> device_memory_;
 
     std::vector<std::unique_ptr<Operation>> bound_ops_;
     std::vector<Task> tasks_;

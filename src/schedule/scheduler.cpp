@@ -129,7 +129,7 @@ void Scheduler::run(OpRef op) {
 Schedule& Scheduler::schedule(HeldGraph& held) const {
     const std::array<int64_t, 3> now{std::ssize(held.graph.ops()), changes_, batch_hint_};
     if (!held.schedule || held.made_for != now || held.schedule->is_provisional())
-        held.schedule.emplace(held.graph, placer_, batch_hint_);
+        held.schedule.emplace(held.graph, placer_, batch_hint_, held.device_memory);
     held.made_for = now;
     return *held.schedule;
 }

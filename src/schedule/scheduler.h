@@ -9,6 +9,7 @@ namespace tilewise {
 // A graph with its last schedule, which serves until the graph, the settings or the hint change.
 struct HeldGraph {
     Graph graph;
+    DeviceMemory device_memory;
     std::optional<Schedule> schedule;
     std::array<int64_t, 3> made_for{};
 };

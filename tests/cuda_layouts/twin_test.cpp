@@ -97,7 +97,7 @@ TEST(Twin, CatchesAMissingWaitOrBarrierAroundCopies) {
 TEST(Twin, LandsOnlyTheGroupsThatWereWaitedFor) {
     const uint32_t source = 7;
     const auto body = [&](int thread) {
-        uint32_t* words = shared_as<uint32_t>(12 * thread);
+        auto* words = shared_as<uint32_t>(12 * thread);
         for (int word = 0; word < 3; ++word) {
             words[word] = 0;
             ptx::copy_async<4>(reinterpret_cast<std::byte*>(words + word),

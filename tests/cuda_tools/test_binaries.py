@@ -24,7 +24,9 @@ def dump(build, execute):
 
 @pytest.mark.parametrize("module", [*TILES, *OTHERS])
 def test_each_module_has_its_architectures_and_ptx_for_later_ones(dump, module):
-    assert re.findall(r"\.(sm_\w+)\.cubin", dump(module, "--list-elf")) == TILES.get(module, ["sm_80", "sm_90"])
+    assert re.findall(r"\.(sm_\w+)\.cubin", dump(module, "--list-elf")) == TILES.get(
+        module, ["sm_80", "sm_90"]
+    )
     if module != "warpgroup_tile":
         ptx = dump(module, "--dump-ptx")
         assert ".target sm_90\n" in ptx

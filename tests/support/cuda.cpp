@@ -25,12 +25,7 @@ public:
         return Mirrored::plan_ahead(op, options);
     }
 
-private:
-    // Each thread stands for a few SMs, so that the tests vary the splits and the blocks.
-    void plan_for(const RunOptions& options) {
-        static_cast<cuda::CudaBackend&>(*inner_).tuning().processors = 6 * options.threads.count();
-    }
-
+protected:
     Operation on_device(OpRef op, bench::Mirror& mirror) override {
         const auto place = [&](std::string_view, Tensor& tensor, Access access = Access::read) {
             if (is_emulated() && is_aligned(tensor)) {
@@ -44,6 +39,12 @@ private:
         for (const Named& index : indices_of(ref_to(copy)))
             place(index.name, const_cast<Tensor&>(*index.tensor));
         return copy;
+    }
+
+private:
+    // Each thread stands for a few SMs, so that the tests vary the splits and the blocks.
+    void plan_for(const RunOptions& options) {
+        static_cast<cuda::CudaBackend&>(*inner_).tuning().processors = 6 * options.threads.count();
     }
 
     HostBuffer marker_{1};

@@ -71,6 +71,8 @@ void encode(const Append& op, Queue& queue) {
         job.cached = input_sequences(queue, op.cache_sequences, op.k_cache, op.batches(), [&](int64_t batch) {
             return KeyRange{op.cached(batch), op.cached(batch) + op.tokens(batch)};
         });
+        job.may_share_slots =
+            op.slot_mapping || op.cache_sequences.page_table || op.cache_sequences.rows ? 1 : 0;
         job.slot_mapping = input_indices(queue, op.slot_mapping);
         job.rotary_positions = input_indices(queue, op.rotary_positions);
     }

@@ -35,6 +35,8 @@ public:
     void launch(const AttentionLaunch& planned) {
         const auto& [tile, grid] = planned;
         job_.tiling = grid.tiling;
+        job_.most_spans = narrow(grid.most_spans);
+        job_.most_split_spans = narrow(grid.most_split_spans);
         job_.slices = tile.shape.slices;
         job_.pairs_rows = tile.pairs_rows ? 1 : 0;
         job_.tile_bytes = tile.tile_bytes;
@@ -164,6 +166,7 @@ Tally encode(const Attention& op, const AttentionSetup& setup, bool must_count, 
 }
 
 HeldMask hold_mask(const Attention& op, const AttentionSetup& setup, Queue& queue) {
+    queue.require_no_capture();
     HeldMask held{needed_mask(op)};
     if (held.mask.empty()) return held;
     if (held.mask.buffer == nullptr) {

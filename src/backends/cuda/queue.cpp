@@ -64,12 +64,10 @@ void Queue::start(Recording* recording) {
     traffic_.bytes_copied += downloads_.download(stream_);
 }
 
-void Queue::wait() {
-    require_no_capture();
-    Gpu::check(Driver::get().cuStreamSynchronize(stream_), "waiting for work");
-}
+void Queue::wait() { Gpu::check(Driver::get().cuStreamSynchronize(stream_), "waiting for work"); }
 
 void Queue::drain() {
+    require_no_capture();
     start();
     wait();
 }
@@ -96,7 +94,8 @@ void Queue::finish(std::optional<int64_t> replayed_batch) {
     staging_.clear();
     bulk_.clear();
     paced_bulk_ = 0;
-    workspace_->free_outgrown();
+    // Work on our own stream may run during a capture, where freeing is not safe.
+    if (stream_ != Gpu::own_stream()) workspace_->free_outgrown();
 }
 
 // The staging memory goes back too, in case memory is what was lacking. Freeing would spoil a capture, but

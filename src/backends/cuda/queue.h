@@ -45,7 +45,10 @@ public:
     // After an op. If it had bulk, starts the work, so that the host can go on to stage the next op's.
     void pace();
 
-    // Runs the work so far to its end. Throws Unsupported if the stream is being captured.
+    // Throws Unsupported.
+    void require_no_capture() const;
+
+    // Runs the work so far to its end.
     void drain();
 
     // Starts what is due, as a graph if `replayed_batch` is set and the policy agrees. If host memory is
@@ -63,7 +66,6 @@ private:
                     int processors);
     void start(Recording* recording = nullptr);
     void wait();
-    void require_no_capture() const;
     bool uses_host() const { return staging_.taken() + bulk_.taken() > 0; }
 
     Traffic& traffic_;

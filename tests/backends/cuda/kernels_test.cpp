@@ -87,9 +87,9 @@ TEST_P(CudaKernels, ALaunchForAWideTableDealsAFreshPlansSpans) {
 }
 
 TEST_P(CudaKernels, ManyUnevenSequencesAreEachDealtOnce) {
-    std::vector<Lengths> lengths;
-    for (int64_t index = 0; index < 75; ++index)
-        lengths.push_back({index % 19 == 0 ? 40 : index % 3, index % 32 == 7 ? 3000 : index % 11});
+    std::vector<Lengths> lengths(75);
+    for (int64_t index = 0; index < std::ssize(lengths); ++index)
+        lengths[index] = {index % 19 == 0 ? 40 : index % 3, index % 32 == 7 ? 3000 : index % 11};
     const Batch batch(noise_sequences({.heads = 2, .key_size = 16, .q = Format::f16}, lengths),
                       {Packing::packed}, {Packing::paged});
     cuda::CudaBackend backend({.processors = 9});
@@ -114,7 +114,7 @@ public:
         add({.queries = 64, .keys = 600, .heads = 2, .q = f16}, {false, 4});
         add({.queries = 30, .keys = 300, .heads = 2, .k = f8_e4m3, .q = f16}, {true, 1});
         add({.queries = 3, .keys = 300, .heads = 5, .key_size = 16, .k = f32}, {false, 1});
-        cases_.push_back({Problem({.heads = 16, .key_size = 16, .k = f32})});
+        cases_.push_back({Problem({.keys = 64, .heads = 16, .key_size = 16, .k = f32})});
         for (Case& each : cases_) {
             run_with(each.problem.op, each.tuning);
             EXPECT_TRUE(matches_reference(each.problem.op));

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "backends/cuda/tile_choice.h"
+#include "core/device_buffer.h"
 #include "support/layout.h"
 
 namespace tilewise::test {
@@ -89,6 +90,19 @@ TEST(CudaPlanner, LeavesDecodesTheirTileBesideAPrefill) {
     EXPECT_EQ(launches[0].grid.tiling.load_of({}, {500, 500, 0}).tiles, 0);
     EXPECT_EQ(launches[1].grid.tiling.load_of({}, {1, 4096, 4095}).tiles, 0);
     EXPECT_EQ(launches[1].grid.tiling.load_of({}, {500, 500, 0}).tiles, 8 * 16);
+}
+
+TEST(CudaPlanner, LaunchesOnceForABatchOfDecodesWhoseOffsetsItCannotRead) {
+    const HostBuffer elsewhere(1);
+    const auto launches = [&](int64_t tokens) {
+        Attention op = shapes_only(tokens, 32, 8, 16, 4096);
+        op.query_sequences.offsets =
+            Tensor{.format = Format::i32, .rank = 1, .shape = {1, 1, 1, 65}, .buffer = &elsewhere};
+        return cuda::plan_attention(op, kH100, {});
+    };
+    ASSERT_EQ(launches(64).size(), 1U);
+    EXPECT_EQ(launches(64)[0].grid.tiling.load_of({}, {64, 64, 0}).tiles, 8 * 32) << "63 may be empty";
+    EXPECT_EQ(launches(65).size(), 3U);
 }
 
 TEST(CudaPlanner, FitsTheSmallestSharedMemoryWithMatrixKernels) {

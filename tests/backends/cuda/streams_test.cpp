@@ -3,7 +3,10 @@
 #include <gmock/gmock.h>
 
 #include "api/serving_step.h"
+#include "bench/mirror.h"
+#include "core/error.h"
 #include "cuda_emulator/controls.h"
+#include "schedule/scheduler.h"
 #include "support/cuda.h"
 
 namespace tilewise::test {
@@ -80,7 +83,8 @@ TEST_P(CudaStreams, ACallNeitherWaitsNorAllocates) {
     EXPECT_FLOAT_EQ(result(step, 0), 1.0F / 16);
 }
 
-// These are the context's first calls, so its self-tests and allocations happen during the capture.
+// These are the context's first calls, so it allocates during the capture. In a process of its own, so do the
+// self-tests.
 TEST_P(CudaStreams, ACapturedStepIsReplayedWithNewLengthsAndPages) {
     ServingStep step;
     move_to_gpu(step);
@@ -108,11 +112,14 @@ TEST_P(CudaStreams, ACapturedStepIsReplayedWithNewLengthsAndPages) {
 
 TEST_P(CudaStreams, ACallThatMustWaitIsRefusedDuringACaptureAndLeavesItWhole) {
     ServingStep step;
+    tilewise_attention_desc masked = step.attention;
+    masked.mask = step.floats({2, 18});
     move_to_gpu(step);
     step.attention.sinks = step.floats({4});
     CUgraph graph = nullptr;
     ASSERT_EQ(TILEWISE_FROM_DRIVER(cuStreamBeginCapture)(stream_, CU_STREAM_CAPTURE_MODE_GLOBAL),
               CUDA_SUCCESS);
+    EXPECT_THROW(AttentionPlan(context_, masked), Exception);
     EXPECT_EQ(tilewise_attention(context_.handle(), &step.attention), TILEWISE_UNSUPPORTED);
     EXPECT_THAT(tilewise_last_error(), testing::StartsWith("stream: it is being captured"));
     ASSERT_EQ(TILEWISE_FROM_DRIVER(cuStreamEndCapture)(stream_, &graph), CUDA_SUCCESS);
@@ -223,6 +230,29 @@ TEST_P(CudaStreams, IndicesAreAllOnTheGpuOrNone) {
     context_.set(TILEWISE_SETTING_DEVICES, "cpu");
     EXPECT_EQ(tilewise_append(context_.handle(), &step.append), TILEWISE_UNSUPPORTED);
     EXPECT_THAT(tilewise_last_error(), testing::HasSubstr("cpu: the indices are on cuda"));
+}
+
+// The emulator's memory is the host's, so these indices lie at an address that nobody can read.
+TEST_P(CudaStreams, TheHostNeverReadsIndicesOnTheGpu) {
+    Settings settings;
+    settings.set(Setting::devices, "cuda,cpu");
+    Scheduler scheduler(settings);
+    const auto buffer = scheduler.allocate(Device::cuda, 1);
+    const Tensor unreadable{
+        std::bit_cast<std::byte*>(uintptr_t{64}), Format::i32, 1, {1, 1, 1, 1}, {}, buffer.get()};
+    Problem problem({.queries = 64, .keys = 64});
+    problem.set_mask([](auto...) { return true; });
+    Attention& op = problem.op;
+    op.query_sequences.lengths = op.key_sequences.lengths = op.first_positions = unreadable;
+    check_description(op);
+    EXPECT_THROW(scheduler.place(&op), Unsupported) << "its cache is on the host";
+
+    bench::Mirror mirror(scheduler.usable(Device::cuda));
+    op = mirror.of(op);
+    EXPECT_EQ(scheduler.plan_ahead(op, 0).device(), Device::cuda);
+    HeldGraph held;
+    held.graph.add(op);
+    EXPECT_EQ(scheduler.schedule(held).stretches().size(), 1U);
 }
 
 TEST_P(CudaStreams, TheCpuWaitsForTheStreamBeforeItCopies) {

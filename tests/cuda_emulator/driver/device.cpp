@@ -17,7 +17,9 @@ constexpr std::array kGpus{
     Gpu{"rtx3090", "emulated RTX 3090", 8, 6, 82, 99 << 10, 1536, 16, 6 << 20, size_t{24} << 30},
 };
 
-struct Refusal {
+struct Refusal : std::exception {
+    explicit Refusal(CUresult its_error) : error(its_error) {}
+
     CUresult error;
 };
 

@@ -132,6 +132,7 @@ std::string run(const Launch& launch) {
     return failure.data();
 }
 
+// NOLINTNEXTLINE(modernize-avoid-variadic-functions): a fiber that is abandoned must own no string
 void fail(Site site, const char* format, ...) {
     std::array<char, 512> what;
     va_list arguments;

@@ -132,8 +132,8 @@ void land(const Accumulator& accumulator, Site site) {
     for (int each = 0; each < kLanes; ++each) {
         Registers& sums = *accumulator.homes[each];
         uint32_t poisoned = ~0U;
-        for (int tile = 0; tile < 8; ++tile) {
-            for (const float sum : sums[tile]) poisoned &= std::bit_cast<uint32_t>(sum);
+        for (const auto& tile : sums) {
+            for (const float sum : tile) poisoned &= std::bit_cast<uint32_t>(sum);
         }
         if (poisoned != ~0U) fail(site, "the sums of a product were written while it ran");
         for (int tile = 0; tile < 8; ++tile) take_sums(accumulator.tiles[tile], each, sums[tile]);

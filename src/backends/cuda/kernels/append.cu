@@ -164,8 +164,8 @@ TILEWISE_DEVICE void write_tokens(const jobs::Append& job) {
         const int64_t target = job.targets[slot].slot;
         if (target == kNoSlot) continue;
         bool is_overwritten = false;
-        for (int64_t later = slot + 1 + ptx::thread_index(); later < source_slots(job);
-             later += ptx::block_threads())
+        for (int64_t later = slot + 1 + ptx::thread_index();
+             job.may_share_slots != 0 && later < source_slots(job); later += ptx::block_threads())
             is_overwritten |= job.targets[later].slot == target;
         if (!ptx::sync_block_any(is_overwritten)) write_token(job, slot, static_cast<int>(piece % job.parts));
     }

@@ -98,7 +98,7 @@ constexpr int kPlainWidth = 256;  // the columns of V that a plain tile sums
 constexpr int kPlainWarpBytes = 2 * kBlockKeys * 16;
 
 // The steps that each warp of a low tile has on their way.
-constexpr int low_stages(int width) { return width == 64 ? 4 : width == 128 ? 3 : 2; }
+constexpr int low_stages(int width) { return 4 - width / 128; }
 
 // A row's state is its highest score, the sum of its weights, two unused floats, and its sums of values.
 constexpr int kStateHeaderFloats = 4;
@@ -130,6 +130,7 @@ struct Attention {
     Rules rules;
     Tiling tiling;
     Marks marks;
+    int most_spans = 0, most_split_spans = 0;  // as in Grid
     int batches = 0, group_size = 0, slices = 0;
     int mask_tokens = 0, mask_keys = 0;  // how far the mask reaches
     int has_mask_for_each_head = 0;
@@ -165,6 +166,7 @@ struct Append {
     Target* targets = nullptr;  // for each slot of the source
     Fault* fault = nullptr;
     int side_count = 0, heads = 0, batches = 0, positions = 0, is_interleaved = 0;
+    int may_share_slots = 0;
     int parts = 0;  // the blocks that share a token
 };
 

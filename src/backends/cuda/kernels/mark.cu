@@ -11,7 +11,7 @@ TILEWISE_DEVICE void mark_block(const jobs::Marking& job, int64_t index) {
     const int byte = lane_index() % 8;
     const int first_key = block * static_cast<int>(kBlockKeys) + 8 * byte;
     const int64_t first_token = int64_t{band} * marks.band_tokens;
-    const int64_t end_token = lesser<int64_t>(first_token + marks.band_tokens, marks.token_count);
+    const auto end_token = lesser<int64_t>(first_token + marks.band_tokens, marks.token_count);
 
     // A byte each for the keys that some token sees, that some token does not, and that have a bias.
     uint32_t found = 0;

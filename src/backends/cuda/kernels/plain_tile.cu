@@ -16,6 +16,10 @@ public:
         const int first_row = 2 * warp_index();
         if (first_row >= tile.rows) return states;
         const Query queries[2] = {open_row(job, tile, first_row), open_row(job, tile, first_row + 1)};
+        if (const int row = first_row + lane_index(); lane_index() < 2 && row < tile.rows) {
+            row_terms(job)[row] = tile.terms_of(job, row);
+            row_terms(job)[row].factor = 1;  // since the scores come out whole
+        }
         ptx::sync_warp();
         Softmax<Layout> softmax(tile, first_row, first_row + 1);
 
@@ -80,9 +84,8 @@ private:
                turn * kBlockKeys;
     }
 
-    // The scores come out whole, so the row's terms get a factor of 1.
     static TILEWISE_DEVICE Query open_row(const jobs::Attention& job, const Tile& tile, int row) {
-        jobs::RowTerms terms = tile.terms_of(job, lesser(row, tile.rows - 1));
+        const jobs::RowTerms terms = tile.terms_of(job, lesser(row, tile.rows - 1));
         const std::byte* q = tile.query_row(job.q, terms.token, terms.head);
         const std::byte* qv =
             job.qv.data != nullptr ? tile.query_row(job.qv, terms.token, terms.head) : nullptr;
@@ -93,19 +96,16 @@ private:
             largest = fmaxf(largest, fabsf(value_at(job.qv, qv, i)));
         const int exponent = kWideExponent - exponent_of(max_lanes(largest));
         const double unit = double{power_of_two(-exponent / 2)} * power_of_two(exponent / 2 - exponent);
-        const Query query{{q, unit * terms.factor}, {qv, unit * job.scale * terms.value_descale}, exponent};
-        terms.factor = 1;
-        if (lane_index() == 0) row_terms(job)[row] = terms;
-        return query;
+        return {{q, unit * terms.factor}, {qv, unit * job.scale * terms.value_descale}, exponent};
     }
 
     // Shifts the key's two scores into `scores`.
     static TILEWISE_DEVICE void score_key(const jobs::Attention& job, const Query (&queries)[2],
                                           const std::byte* key, const std::byte* value, float (&scores)[4]) {
         double totals[2]{};
-        const int sides = key == nullptr ? 0 : job.qv.data != nullptr ? 2 : 1;
+        const int sides = job.qv.data != nullptr ? 2 : 1;
         TILEWISE_NO_UNROLL
-        for (int side = 0; side < sides; ++side) {
+        for (int side = 0; side < sides && key != nullptr; ++side) {
             const jobs::View& cache = side == 0 ? job.k : job.v;
             const Term terms[2] = {side == 0 ? queries[0].of_keys : queries[0].of_values,
                                    side == 0 ? queries[1].of_keys : queries[1].of_values};
@@ -145,7 +145,7 @@ private:
             const Eight values = load_eight_of_cache(job.v, weighted.values, column);
             float nan_unless_finite = 0;
             TILEWISE_UNROLL
-            for (const float value : values.values) nan_unless_finite += value - value;
+            for (const float value : values.values) nan_unless_finite += 0 * value;
             if (step.differs_by_row() && nan_unless_finite != 0) {
                 spoiled |= uint64_t{1} << key;
                 continue;

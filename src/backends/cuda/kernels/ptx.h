@@ -84,7 +84,7 @@ TILEWISE_DEVICE Number shuffle_xor(Number value, int gap) {
 
 // Returns the earlier value. It is relaxed: `fence_device` orders it.
 TILEWISE_DEVICE uint32_t atomic_add(uint32_t* word, uint32_t added) { return atomicAdd(word, added); }
-TILEWISE_DEVICE void fence_device() { __threadfence(); }
+TILEWISE_DEVICE void fence_device() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
 // ---- Numbers ----
 

@@ -40,7 +40,7 @@ TILEWISE_DEVICE void compute_rows(const jobs::Rows& job) {
         };
         const float scale = job.kind == jobs::RowKind::rms_norm ? norm_scale(job, row_of(job.first)) : 1.0F;
         const int64_t start = piece % parts * job.block_values;
-        const int64_t end = lesser<int64_t>(start + job.block_values, job.out.size);
+        const auto end = lesser<int64_t>(start + job.block_values, job.out.size);
         for (int64_t first = start + 8 * ptx::thread_index(); first < end;
              first += 8 * ptx::block_threads()) {
             const auto index = static_cast<int>(first);

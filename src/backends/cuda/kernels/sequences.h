@@ -46,21 +46,17 @@ TILEWISE_DEVICE Extent extent_of(const jobs::Sequences& sequences, int batch, Fa
     const int64_t padding = index_or(sequences.left_padding, 0, batch, 0);
     const int64_t row = index_or(sequences.rows, 0, batch, sequences.offsets.data != nullptr ? 0 : batch);
 
-    Fault fault = Fault::offsets;
-    if (first >= 0 && first <= end && end <= sequences.capacity) {
-        const int64_t length = sequences.lengths.data != nullptr ? given_length : end - first;
-        fault = length < 0 || length > end - first      ? Fault::lengths
-                : padding < 0 || padding > length       ? Fault::left_padding
-                : row < 0 || row >= sequences.row_count ? Fault::rows
-                                                        : Fault::none;
-        if (fault == Fault::none) {
-            return {static_cast<int>(row), static_cast<int>(first + padding),
-                    static_cast<int>(length - padding), static_cast<int>(end - first - padding),
-                    static_cast<int>(padding)};
-        }
-    }
-    report(status, fault);
-    return {};
+    const auto refuse = [&](Fault fault) {
+        report(status, fault);
+        return Extent{};
+    };
+    if (first < 0 || first > end || end > sequences.capacity) return refuse(Fault::offsets);
+    const int64_t length = sequences.lengths.data != nullptr ? given_length : end - first;
+    if (length < 0 || length > end - first) return refuse(Fault::lengths);
+    if (padding < 0 || padding > length) return refuse(Fault::left_padding);
+    if (row < 0 || row >= sequences.row_count) return refuse(Fault::rows);
+    return {static_cast<int>(row), static_cast<int>(first + padding), static_cast<int>(length - padding),
+            static_cast<int>(end - first - padding), static_cast<int>(padding)};
 }
 
 // A place on a cache's first two axes, whose row has yet to be checked.

@@ -20,7 +20,8 @@ TILEWISE_DEVICE void count_tile(const jobs::Attention& job, const Tile& tile, bo
     for (int block = lane_index(); block < ceil_div(keys, kBlockKeys); block += kLanes) {
         const Step step = step_at<kBlockKeys>(job, tile, block);
         const bool is_clear = step.seen_by_all == range_bits({0, keys}, block) && !step.is_biased;
-        ptx::atomic_add(!step.exists() ? &counts.hidden : is_clear ? &counts.clear : &counts.mixed, 1);
+        uint32_t* visited = is_clear ? &counts.clear : &counts.mixed;
+        ptx::atomic_add(step.exists() ? visited : &counts.hidden, 1);
     }
 }
 
@@ -67,8 +68,10 @@ TILEWISE_DEVICE void attend(const jobs::Attention& job) {
 }
 
 // A kernel for each 16-bit format and width, with names like low_tile_f16_128.
+// NOLINTBEGIN(bugprone-macro-parentheses): a template's name can have none
 #define TILEWISE_MATRIX_KERNEL(name, Kernel, threads, half, width) \
     TILEWISE_KERNEL(name##_##half##_##width, jobs::Attention, threads, attend<Kernel<Format::half, width>>)
+// NOLINTEND(bugprone-macro-parentheses)
 #define TILEWISE_MATRIX_KERNELS(name, Kernel, threads)       \
     TILEWISE_MATRIX_KERNEL(name, Kernel, threads, f16, 64)   \
     TILEWISE_MATRIX_KERNEL(name, Kernel, threads, f16, 128)  \

@@ -74,7 +74,8 @@ public:
                         place % count,
                         count,
                         count > 1 ? owners_own(end_state - states) + place - place % count : 0};
-                return true;
+                // Only indices that change during the launch could go past it.
+                return count == 1 || work.first_state + count <= job.most_split_spans;
             }
             spans_before_ = ptx::shuffle(end, kLanes - 1);
             states_before_ = ptx::shuffle(end_state, kLanes - 1);
@@ -106,6 +107,8 @@ private:
             if (pass == 0) total_steps_ = sum;
             spans_ = sum;
         }
+        // Sequences overlap, since offsets that go down have left out those between them.
+        if (spans_ > job.most_spans) spans_ = 0;
     }
 
     int64_t spans_ = -1;

@@ -174,7 +174,7 @@ private:
         return seen;
     }
 
-    int rows_[2];
+    int rows_[2]{};
     float tops_[2] = {-kInfinity, -kInfinity};
     float sums_[2] = {0, 0};  // over this thread's keys
     uint32_t seen_ = 0;       // 16 bits for each row, of the last step if that was not clear
