@@ -13,8 +13,8 @@ add_library(tilewise_objects OBJECT
     backends/cpu/kernel_set.cpp
     backends/cpu/key_walker.cpp
     backends/cpu/product_driver.cpp
+    backends/gpu_backend.cpp
     backends/reference/reference_backend.cpp
-    backends/refusals.cpp
     core/append.cpp
     core/append_checks.cpp
     core/attention.cpp

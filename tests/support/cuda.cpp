@@ -1,7 +1,6 @@
 #include "support/cuda.h"
 
 #include "backends/cuda/cuda_backend.h"
-#include "backends/refusals.h"
 #include "cuda_emulator/controls.h"
 #include "support/mirrored.h"
 

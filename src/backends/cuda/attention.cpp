@@ -1,8 +1,7 @@
 #include "backends/cuda/attention.h"
 
-#include <tuple>
-
 #include "backends/cuda/host_cache.h"
+#include "backends/gpu_backend.h"
 
 namespace tilewise::cuda {
 namespace {
@@ -54,17 +53,9 @@ public:
         queue_.launch(tile.kernel, job_, grid.most_spans, setup_.gpu.processors);
     }
 
-    // Unused slots are not written, so each sequence is delivered by itself.
     void deliver() {
-        const auto sequences_of = [&](Output& output, int row_axis, int token_axis) {
-            output.deliver(op_.batches(), [&](const Tensor& whole, int64_t batch) {
-                const Slot slot = op_.query_sequences.locate(op_.q, batch, 0);
-                return slice(slice(whole, row_axis, slot.row, 1), token_axis, slot.column,
-                             op_.queries(batch));
-            });
-        };
-        sequences_of(out_, 0, 1);
-        sequences_of(lse_, 1, 3);
+        out_.deliver(op_.batches(), std::bind_front(written_out, std::cref(op_)));
+        lse_.deliver(op_.batches(), std::bind_front(written_lse, std::cref(op_)));
         if (job_.counts != nullptr) queue_.downloads().add(counts_, sizeof(jobs::Counts));
     }
 

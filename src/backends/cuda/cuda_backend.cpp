@@ -4,13 +4,10 @@
 
 #include "backends/cuda/attention.h"
 #include "backends/cuda/ops.h"
-#include "backends/refusals.h"
 #include "core/error.h"
 
 namespace tilewise::cuda {
 namespace {
-
-bool is_on_host(const std::optional<Tensor>& tensor) { return tensor && tensor->buffer == nullptr; }
 
 // The host must know the indices to choose what it copies.
 std::optional<std::string> why_not_placed(OpRef op, std::initializer_list<Named> tensors) {
@@ -23,8 +20,6 @@ std::optional<std::string> why_not_placed(OpRef op, std::initializer_list<Named>
 }
 
 std::optional<std::string> why_not_this(const Attention& op) {
-    if (is_on_host(op.k) != is_on_host(op.v))
-        return "k and v must both be in host memory, or both on the device";
     // The kernels count spans in 32 bits.
     const int64_t slices = ceil_div(op.value_size(), jobs::kPlainWidth);
     if (!op.out.empty() && op.q.shape[0] * op.q.shape[1] > kMaxLength / 32 / slices / op.heads())
@@ -33,7 +28,7 @@ std::optional<std::string> why_not_this(const Attention& op) {
 }
 
 std::optional<std::string> why_not_this(const Append& op) {
-    if (op.v_cache && is_on_host(op.k_cache) != is_on_host(op.v_cache))
+    if (op.v_cache && is_on_device(op.k_cache) != is_on_device(op.v_cache))
         return "k_cache and v_cache must both be in host memory, or both on the device";
     return why_not_placed(&op, {{"k_cache", op.k_cache}});
 }
@@ -124,7 +119,7 @@ DeviceStatus CudaBackend::status() const {
 
 std::optional<std::string> CudaBackend::why_not(OpRef op) {
     std::optional<std::string> reason = std::visit([](const auto* each) { return why_not_this(*each); }, op);
-    return reason ? reason : why_not_aligned(op);
+    return reason ? reason : GpuBackend::why_not(op);
 }
 
 std::unique_ptr<DeviceBuffer> CudaBackend::allocate(int64_t bytes) {
@@ -150,12 +145,6 @@ void CudaBackend::wait() {
 
 std::unique_ptr<BackendPlan> CudaBackend::plan_ahead(const Attention& op, const RunOptions& options) {
     return std::make_unique<HeldPlan>(*this, op, options.techniques);
-}
-
-Report CudaBackend::launch(OpRef op, const RunOptions& options) {
-    Task task{op, options.techniques};
-    compute({.tasks = {&task, 1}, .threads = options.threads});
-    return task.report;
 }
 
 void CudaBackend::compute(const Run& run) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/backend.h"
+#include "backends/gpu_backend.h"
 
 namespace tilewise::cuda {
 
@@ -20,7 +20,7 @@ struct Tuning {
 
 // It touches the driver only once it is asked something. A call whose tensors are all on the device returns
 // as soon as its kernels are launched; any other waits for them.
-class CudaBackend final : public Backend {
+class CudaBackend final : public GpuBackend {
 public:
     explicit CudaBackend(Tuning tuning = {});
     ~CudaBackend() override;
@@ -36,18 +36,12 @@ public:
     void set_stream(void* stream) override;
     void wait() override;
 
-    Report run(const Attention& op, const RunOptions& options) override { return launch(&op, options); }
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) override;
-    void multiply(const Matmul& op, const Threads& threads) override { launch(&op, {threads, {}}); }
-    void append(const Append& op, const Threads& threads) override { launch(&op, {threads, {}}); }
-    void merge(const Merge& op, const Threads& threads) override { launch(&op, {threads, {}}); }
-    void apply(const RowOp& op, const Threads& threads) override { launch(&op, {threads, {}}); }
     void compute(const Run& run) override;
 
 private:
     class HeldPlan;
 
-    Report launch(OpRef op, const RunOptions& options);
     AttentionSetup setup_for(Techniques techniques) const;
 
     // Calls use(queue), on the caller's stream if the work touches the caller's device memory.

@@ -1,5 +1,6 @@
 #include "backends/vulkan/attention_plan.h"
 
+#include "backends/gpu_backend.h"
 #include "backends/vulkan/views.h"
 #include "backends/vulkan/waves.h"
 #include "plan/planner.h"
@@ -37,15 +38,10 @@ jobs::View mask_view(const Attention& op, Staging& staging) {
     return view;
 }
 
-// Unused slots are not written, so each sequence is delivered by itself.
-void deliver_sequences(const Attention& op, Output& output, int row_axis, int token_axis) {
+void deliver_sequences(const Attention& op, Output& output, decltype(written_out) written) {
     output.download();
-    for (int64_t batch = 0; batch < op.batches(); ++batch) {
-        const Slot slot = op.query_sequences.locate(op.q, batch, 0);
-        output.deliver([&](const Tensor& whole) {
-            return slice(slice(whole, row_axis, slot.row, 1), token_axis, slot.column, op.queries(batch));
-        });
-    }
+    for (int64_t batch = 0; batch < op.batches(); ++batch)
+        output.deliver([&](const Tensor& whole) { return written(op, whole, batch); });
 }
 
 }  // namespace
@@ -159,8 +155,8 @@ void AttentionPlan::encode(const Attention& op, Stream& stream) {
     counts_ = encode_waves(op, plan_,
                            {layouts, uses_matrices_ ? Shader::matrix_tile : Shader::tall_tile, most_blocks_},
                            job, stream);
-    deliver_sequences(op, out, 0, 1);
-    if (lse) deliver_sequences(op, *lse, 1, 3);
+    deliver_sequences(op, out, written_out);
+    if (lse) deliver_sequences(op, *lse, written_lse);
 }
 
 // The blocks are as the kernels counted them, so a hidden one is one that was really skipped.

@@ -1,6 +1,5 @@
 #include "backends/vulkan/vulkan_backend.h"
 
-#include "backends/refusals.h"
 #include "backends/vulkan/held_buffer.h"
 #include "backends/vulkan/ops.h"
 #include "core/error.h"
@@ -8,10 +7,7 @@
 namespace tilewise::vulkan {
 namespace {
 
-std::optional<std::string> why_not_this(const Attention& op) {
-    if ((op.k.buffer == nullptr) == (op.v.buffer == nullptr)) return std::nullopt;
-    return "k and v must both be in host memory, or both on the device";
-}
+std::optional<std::string> why_not_this(const Attention& /*op*/) { return std::nullopt; }
 
 std::optional<std::string> why_not_this(const Matmul& op) {
     if (op.inputs() <= kMostInputs) return std::nullopt;
@@ -85,7 +81,7 @@ DeviceStatus VulkanBackend::status() const {
 
 std::optional<std::string> VulkanBackend::why_not(OpRef op) {
     std::optional<std::string> reason = std::visit([](const auto* each) { return why_not_this(*each); }, op);
-    return reason ? reason : why_not_aligned(op);
+    return reason ? reason : GpuBackend::why_not(op);
 }
 
 std::unique_ptr<DeviceBuffer> VulkanBackend::allocate(int64_t bytes) {
@@ -94,12 +90,6 @@ std::unique_ptr<DeviceBuffer> VulkanBackend::allocate(int64_t bytes) {
 
 std::unique_ptr<BackendPlan> VulkanBackend::plan_ahead(const Attention& op, const RunOptions& options) {
     return std::make_unique<ReplayedPlan>(*this, op, options);
-}
-
-Report VulkanBackend::launch(OpRef op, const RunOptions& options) {
-    Task task{op, options.techniques};
-    compute({.tasks = {&task, 1}, .threads = options.threads, .batch_hint = ReplayPolicy::kMostTokens + 1});
-    return task.report;
 }
 
 // Every op is planned anew, since that changes only tables, and gives the bits of a direct launch.

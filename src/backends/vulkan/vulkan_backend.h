@@ -2,12 +2,13 @@
 
 #include <deque>
 
+#include "backends/gpu_backend.h"
 #include "backends/vulkan/attention_plan.h"
 
 namespace tilewise::vulkan {
 
 // It touches Vulkan only once it is asked something. Each call returns when its work is done.
-class VulkanBackend final : public Backend {
+class VulkanBackend final : public GpuBackend {
 public:
     explicit VulkanBackend(std::optional<Tuning> tuning = std::nullopt) : tuning_(tuning) {}
 
@@ -17,19 +18,11 @@ public:
     std::optional<std::string> why_not(OpRef op) override;
     std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) override;
 
-    Report run(const Attention& op, const RunOptions& options) override { return launch(&op, options); }
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) override;
-    void multiply(const Matmul& op, const Threads& threads) override { launch(&op, {threads, {}}); }
-    void append(const Append& op, const Threads& threads) override { launch(&op, {threads, {}}); }
-    void merge(const Merge& op, const Threads& threads) override { launch(&op, {threads, {}}); }
-    void apply(const RowOp& op, const Threads& threads) override { launch(&op, {threads, {}}); }
     void compute(const Run& run) override;
 
 private:
     class ReplayedPlan;
-
-    // One op, without replay.
-    Report launch(OpRef op, const RunOptions& options);
 
     // Calls encode(stream), and finishes the stream with the recording that it returns, if any.
     template <class Encode>
