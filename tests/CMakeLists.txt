@@ -67,7 +67,26 @@ if(TILEWISE_CUDA)
     endif()
     add_subdirectory(backends/cuda)
 endif()
-gtest_discover_tests(tilewise_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
+if(TILEWISE_SANITIZE)
+    # Two files have the kernels with 16 lanes. Instrumenting one takes a minute, so only the one that is nearer to
+    # what this processor runs gets that.
+    include(CheckCXXSourceRuns)
+    check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"avx512vl\"); }" TILEWISE_RUNS_AVX512)
+    if(TILEWISE_RUNS_AVX512)
+        set_property(SOURCE support/wide_kernels.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
+    else()
+        set_property(SOURCE ../src/backends/cpu/isa/avx512.cpp TARGET_DIRECTORY tilewise_objects
+                     APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
+    endif()
+    # A sanitized process is slow to start, so each takes many tests.
+    foreach(shard RANGE 6)
+        add_test(NAME shard_${shard} COMMAND tilewise_tests --gtest_brief=1)
+        set_tests_properties(shard_${shard} PROPERTIES TIMEOUT 900
+                             ENVIRONMENT "GTEST_TOTAL_SHARDS=7;GTEST_SHARD_INDEX=${shard}")
+    endforeach()
+else()
+    gtest_discover_tests(tilewise_tests NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 600)
+endif()
 
 # Hosts for the tests of `tilewise run`, each in a folder of its own under mocks/.
 function(add_mock_host kind linkage)

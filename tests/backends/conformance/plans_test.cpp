@@ -17,7 +17,7 @@ protected:
     }
 
     // In a workspace of just the size asked for, unaligned and full of NaN.
-    Report replay(HeldPlan& plan, const Attention& op) const {
+    static Report replay(HeldPlan& plan, const Attention& op) {
         check_description(op);
         std::vector<std::byte> memory(plan.workspace_bytes() + 1, std::byte{0xff});
         const Threads threads = options_for(8).threads;

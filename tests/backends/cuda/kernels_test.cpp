@@ -150,11 +150,12 @@ private:
                 store_.allocate(Format::f32, {300, 264})};
 };
 
-// In a child, since a kernel that races may follow any address.
+// In a child, since a kernel that races may follow any address, or never end.
 bool survives_without(const std::string& site, Workload& workload) {
     const pid_t child = fork();
     if (child == 0) {
         close(STDERR_FILENO);
+        alarm(120);
         TILEWISE_FROM_DRIVER(tilewise_emulator_leave_out)(site.c_str());
         try {
             _exit(workload.repeats_its_bits() && workload.repeats_its_bits() ? 0 : 1);

@@ -114,8 +114,9 @@ private:
                     widen_block<F>(row, values + i);
             } else {
                 int64_t i = 0;
+                const int64_t whole = size - size % kLanes;
                 TILEWISE_PRAGMA(GCC unroll 4)
-                for (; i < size - size % kLanes; i += kLanes) store(values + i, load_values<F>(row, i));
+                for (; i < whole; i += kLanes) store(values + i, load_values<F>(row, i));
                 for (; i < size; ++i) values[i] = decode_value(F, row + i * kBlockBytes<F>);
             }
         }

@@ -36,7 +36,7 @@ TILEWISE_DEVICE int64_t draw_next_span(const jobs::Attention& job, int64_t spans
     return static_cast<int64_t>(notes_of(job).next_span);
 }
 
-// What is needed again only after a span's walk, which has no register to spare.
+// In shared memory, since a span's walk has no register to spare.
 struct Parked {
     Dealer dealer;
     Tile tile;
@@ -58,7 +58,10 @@ TILEWISE_DEVICE void attend(const jobs::Attention& job) {
         }
         if (job.counts != nullptr && tile.span == 0 && warp_index() == 0)
             count_tile(job, tile, Kernel::kIsLow);
-        const States states = Kernel::walk(job, tile);
+        // A tall tile needs even the registers that would hold this, and a low one has no time for the
+        // barrier.
+        if constexpr (!Kernel::kIsLow) ptx::sync_block();
+        const States states = Kernel::walk(job, Kernel::kIsLow ? tile : parked.tile);
         ptx::sync_block();
         finish_span<Kernel::kWidth>(job, Tile(parked.tile), states);
         dealer = parked.dealer;
