@@ -78,6 +78,12 @@ endif()
 
 add_library(tilewise_engine STATIC)
 target_link_libraries(tilewise_engine PUBLIC tilewise_objects)
+# The GPUs' code and the rest call each other, which a linker resolves only within one archive.
+foreach(backend IN ITEMS tilewise_cuda tilewise_vulkan)
+    if(TARGET ${backend})
+        target_sources(tilewise_engine PRIVATE $<TARGET_OBJECTS:${backend}>)
+    endif()
+endforeach()
 
 add_library(tilewise SHARED)
 add_library(tilewise::tilewise ALIAS tilewise)
