@@ -75,11 +75,7 @@ tilewise_status tilewise_context_set_parallel_for(tilewise_context* context,
 }
 
 tilewise_status tilewise_attention(tilewise_context* context, const tilewise_attention_desc* desc) {
-    return scheduled(context, [&](Scheduler& scheduler) {
-        const tilewise::Attention op = tilewise::read_attention(desc);
-        tilewise::check_memory(op);
-        scheduler.run(&op);
-    });
+    return tilewise::run_one(context, tilewise::read_whole_attention, desc);
 }
 
 tilewise_status tilewise_attention_check(tilewise_context* context, const tilewise_attention_desc* desc) {

@@ -156,6 +156,12 @@ Attention read_attention(const tilewise_attention_desc* desc) {
     return op;
 }
 
+Attention read_whole_attention(const tilewise_attention_desc* desc) {
+    const Attention op = read_attention(desc);
+    check_memory(op);
+    return op;
+}
+
 Append read_append(const tilewise_append_desc* desc) {
     const tilewise_append_desc given = read_sized("desc", desc, kFirstAppendSize);
     Append op{

@@ -12,6 +12,7 @@ void set_dense_strides(tilewise_tensor* tensor);
 // Leaves check_memory to the caller.
 Attention read_attention(const tilewise_attention_desc* desc);
 
+Attention read_whole_attention(const tilewise_attention_desc* desc);  // also checks its memory
 Append read_append(const tilewise_append_desc* desc);
 Merge read_merge(const tilewise_merge_desc* desc);
 Matmul read_matmul(const tilewise_matmul_desc* desc);

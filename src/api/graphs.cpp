@@ -21,12 +21,6 @@ tilewise_status add_op(tilewise_graph* graph, Read read, const Description* desc
     return with_graph(graph, [&](Scheduler&) { graph->held.graph.add(read(desc)); });
 }
 
-Attention read_whole_attention(const tilewise_attention_desc* desc) {
-    const Attention op = read_attention(desc);
-    check_memory(op);
-    return op;
-}
-
 }  // namespace
 }  // namespace tilewise
 

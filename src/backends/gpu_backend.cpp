@@ -35,8 +35,7 @@ Report GpuBackend::launch(OpRef op, const RunOptions& options) {
 }
 
 Tensor written_out(const Attention& op, const Tensor& out, int64_t batch) {
-    const Slot slot = op.query_sequences.locate(op.q, batch, 0);
-    return slice(slice(out, 0, slot.row, 1), 1, slot.column, op.queries(batch));
+    return slots_from(out, op.query_sequences.locate(op.q, batch, 0), op.queries(batch));
 }
 
 Tensor written_lse(const Attention& op, const Tensor& lse, int64_t batch) {

@@ -20,9 +20,7 @@ int64_t tokens_of(OpRef op) {
 std::vector<Named> indices_of(OpRef op) {
     std::vector<Named> indices;
     const auto add_sequences = [&](std::string_view name, const Sequences& sequences) {
-        for (const auto* field : {&sequences.offsets, &sequences.lengths, &sequences.left_padding,
-                                  &sequences.rows, &sequences.page_table})
-            indices.emplace_back(name, *field);
+        for (const auto* field : sequences.fields()) indices.emplace_back(name, *field);
     };
     if (const auto* attention = as<Attention>(op)) {
         indices.emplace_back("first_positions", attention->first_positions);

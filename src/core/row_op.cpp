@@ -1,7 +1,6 @@
 #include "core/row_op.h"
 
 #include <cmath>
-#include <tuple>
 
 #include "core/error.h"
 
@@ -56,10 +55,7 @@ void compute_row(const RowOp& op, int64_t i, int64_t j, int64_t k) {
 void check_input(std::string_view name, const Tensor& input, const Tensor& out) {
     require_float(name, input);
     require_broadcast(name, input, {"out's", out.rank, out.shape});
-    const auto place = [](const Tensor& tensor) {
-        return std::tie(tensor.data, tensor.buffer, tensor.format, tensor.shape, tensor.stride);
-    };
-    if (place(input) != place(out)) require_memory({{"out", out}}, {{name, input}});
+    if (!same_view(input, out)) require_memory({{"out", out}}, {{name, input}});
 }
 
 }  // namespace

@@ -117,9 +117,7 @@ void require_together(std::initializer_list<std::pair<std::string_view, const Se
         if (named.tensor != nullptr) on_host_and_device[named.tensor->buffer != nullptr ? 1 : 0] = named.name;
     };
     for (const auto& [name, each] : sequences) {
-        for (const auto* field :
-             {&each->offsets, &each->lengths, &each->left_padding, &each->rows, &each->page_table})
-            note({name, *field});
+        for (const auto* field : each->fields()) note({name, *field});
     }
     for (const Named& other : others) note(other);
     const auto [on_host, on_device] = on_host_and_device;

@@ -1,6 +1,8 @@
 // Where a batch's sequences lie in a tensor: dense, ragged or paged. tilewise.h defines the fields.
 #pragma once
 
+#include <algorithm>
+
 #include "core/checks.h"
 
 namespace tilewise {
@@ -11,16 +13,22 @@ struct Slot {
     int64_t column;
 };
 
+inline Tensor slots_from(const Tensor& tensor, Slot first, int64_t count = 1) {
+    return slice(slice(tensor, 0, first.row, 1), 1, first.column, count);
+}
+
 // A sequence's tokens count from the end of its left padding. `tensor` is the one that is described.
 struct Sequences {
     std::optional<Tensor> offsets, lengths, left_padding, rows, page_table;
 
+    std::array<const std::optional<Tensor>*, 5> fields() const {
+        return {&offsets, &lengths, &left_padding, &rows, &page_table};
+    }
     bool vary() const { return offsets || lengths || left_padding || page_table; }
 
     // Then only the device can read and check them, and of what follows only `count` and `most_slots` work.
     bool are_on_device() const {
-        return is_on_device(offsets) || is_on_device(lengths) || is_on_device(left_padding) ||
-               is_on_device(rows) || is_on_device(page_table);
+        return std::ranges::any_of(fields(), [](const auto* field) { return is_on_device(*field); });
     }
 
     // For sequences without `rows` or a page table.

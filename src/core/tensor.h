@@ -49,7 +49,13 @@ struct Tensor {
     }
 };
 
-inline bool is_on_device(const std::optional<Tensor>& tensor) { return tensor && tensor->buffer != nullptr; }
+inline bool is_on_device(const Tensor& tensor) { return tensor.buffer != nullptr; }
+inline bool is_on_device(const std::optional<Tensor>& tensor) { return tensor && is_on_device(*tensor); }
+
+inline bool same_view(const Tensor& a, const Tensor& b) {
+    return a.data == b.data && a.buffer == b.buffer && a.format == b.format && a.shape == b.shape &&
+           a.stride == b.stride;
+}
 
 inline float value_or(const std::optional<Tensor>& tensor, int64_t batch, int64_t head, float absent) {
     return tensor ? tensor->value(0, 0, batch, head) : absent;

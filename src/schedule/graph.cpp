@@ -1,7 +1,5 @@
 #include "schedule/graph.h"
 
-#include <tuple>
-
 #include "core/error.h"
 
 namespace tilewise {
@@ -10,10 +8,7 @@ namespace {
 constexpr uintptr_t kStandInAddress = 4096;
 
 void remember(std::vector<Tensor>& known, const Tensor& tensor) {
-    const auto same = [&](const Tensor& other) {
-        return std::tie(other.data, other.format, other.shape, other.stride) ==
-               std::tie(tensor.data, tensor.format, tensor.shape, tensor.stride);
-    };
+    const auto same = [&](const Tensor& other) { return same_view(other, tensor); };
     if (tensor.buffer == nullptr && std::ranges::none_of(known, same)) known.push_back(tensor);
 }
 

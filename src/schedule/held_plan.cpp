@@ -12,8 +12,7 @@ auto type_and_heads(const Tensor& cache) { return std::tuple(cache.format, cache
 
 bool same_mask(const std::optional<Tensor>& a, const std::optional<Tensor>& b) {
     if (!a || !b) return !a && !b;
-    return std::tie(a->data, a->buffer, a->format, a->shape, a->stride) ==
-           std::tie(b->data, b->buffer, b->format, b->shape, b->stride);
+    return same_view(*a, *b);
 }
 
 }  // namespace

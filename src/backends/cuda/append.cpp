@@ -20,9 +20,6 @@ void redirect_to_staging(const Append& op, Queue& queue, jobs::Append& job) {
         job.sides[caches.size()].cache = view_of(staged.device);
         caches.emplace_back(staged, *cache);
     }
-    const auto one_slot = [](const Tensor& whole, Slot slot) {
-        return slice(slice(whole, 0, slot.row, 1), 1, slot.column, 1);
-    };
     auto* slots = reinterpret_cast<int64_t*>(indices.host.row(0, 0, 0));
     auto* positions = reinterpret_cast<int64_t*>(indices.host.row(0, 1, 0));
     for (int64_t batch = 0; batch < op.batches(); ++batch) {
@@ -34,7 +31,7 @@ void redirect_to_staging(const Append& op, Queue& queue, jobs::Append& job) {
             if (!target) continue;
             positions[place] = op.rotary_cos ? op.rotary_position(batch, token) : 0;
             for (const auto& [staged, cache] : caches)
-                queue.deliver(one_slot(staged.host, source), one_slot(cache, *target));
+                queue.deliver(slots_from(staged.host, source), slots_from(cache, *target));
         }
     }
     queue.uploads().add(indices.place(), indices.bytes());

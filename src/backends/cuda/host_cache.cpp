@@ -33,14 +33,11 @@ jobs::View upload_pages(const Attention& op, const Tensor& cache, std::span<cons
     pages.shape[1] = kBlockKeys;
     pages.stride[0] = pages.stride[1] = 1;
     const Staged staged(queue.bulk(), pages);
-    const auto one_key = [](const Tensor& whole, Slot slot) {
-        return slice(slice(whole, 0, slot.row, 1), 1, slot.column, 1);
-    };
     for (int64_t page = 0; const auto& [batch, block, keys] : visible) {
         for (uint64_t left = keys; left != 0; left &= left - 1) {
             const int key = std::countr_zero(left);
-            copy_tensor(one_key(cache, op.key_sequences.locate(op.k, batch, block * kBlockKeys + key)),
-                        one_key(staged.host, {page, key}));
+            copy_tensor(slots_from(cache, op.key_sequences.locate(op.k, batch, block * kBlockKeys + key)),
+                        slots_from(staged.host, {page, key}));
         }
         ++page;
     }

@@ -1,7 +1,5 @@
 #include "backends/cuda/views.h"
 
-#include <tuple>
-
 namespace tilewise::cuda {
 namespace {
 
@@ -57,12 +55,9 @@ Staged::Staged(Staging& staging, const Tensor& like) : host(packed_like(like)), 
 Tensor on_device(Queue& queue, const Tensor& tensor) {
     if (tensor.buffer != nullptr) return tensor;
     const bool is_large = spanned_bytes(tensor) >= kLeastRememberedBytes;
-    const auto identity = [](const Tensor& each) {
-        return std::tie(each.data, each.format, each.shape, each.stride);
-    };
     for (size_t index = 0; is_large && index < queue.visitors().size(); ++index) {
         const auto& [original, copy] = queue.visitors()[index];
-        if (identity(original) == identity(tensor)) return copy;
+        if (same_view(original, tensor)) return copy;
     }
     const Staged staged(queue.staging(), tensor);
     copy_tensor(tensor, staged.host);

@@ -61,8 +61,7 @@ void append_side(const Append& op, bool keys, std::span<const jobs::Move> moves,
                                 .stride = {0, 1, 1, 1}});
         job.cache = slots->view();
         for (uint32_t place = 0; jobs::Move & move : table) {
-            stream.deliver(slice(slots->host, 1, place, 1),
-                           slice(slice(cache, 0, move.to_row, 1), 1, move.to_column, 1));
+            stream.deliver(slice(slots->host, 1, place, 1), slots_from(cache, {move.to_row, move.to_column}));
             move.to_row = 0;
             move.to_column = place++;
         }

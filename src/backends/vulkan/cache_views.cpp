@@ -39,7 +39,7 @@ void point_into_cache(const Attention& op, int64_t batch, KeyRange keys, Stream&
 
 // One key's rows, as they lie once staged.
 Tensor staged_key(const Tensor& cache) {
-    Tensor key = packed_like(slice(slice(cache, 0, 0, 1), 1, 0, 1));
+    Tensor key = packed_like(slots_from(cache, {0, 0}));
     key.stride[1] = spanned_bytes(key);
     return key;
 }
@@ -51,7 +51,7 @@ Address copy_keys(const Attention& op, const Tensor& cache, int64_t batch, KeyRa
     Tensor target = staged_key(cache);
     const int64_t bytes = target.stride[1];
     const Staging::Place place = staging.take(keys.size() * bytes);
-    Tensor source = slice(slice(cache, 0, 0, 1), 1, 0, 1);
+    Tensor source = slots_from(cache, {0, 0});
     for (int64_t block = first_block(keys); block < end_block(keys); ++block) {
         for (uint64_t left = seen(block); left != 0; left &= left - 1) {
             const int64_t key = block * kBlockKeys + std::countr_zero(left);

@@ -1,7 +1,6 @@
 #include "backends/vulkan/views.h"
 
 #include <bit>
-#include <tuple>
 
 #include "backends/vulkan/shaders/formats.h"
 
@@ -50,9 +49,7 @@ jobs::View input_view(Staging& staging, const Tensor& tensor) {
     if (tensor.buffer != nullptr) return resident_view(tensor);
     // It cannot have changed, since outputs reach the host only when the stream finishes.
     for (const auto& [known, place] : staging.inputs()) {
-        if (std::tie(known.data, known.format, known.shape, known.stride) ==
-            std::tie(tensor.data, tensor.format, tensor.shape, tensor.stride))
-            return view_at(place.address, packed_like(tensor));
+        if (same_view(known, tensor)) return view_at(place.address, packed_like(tensor));
     }
     const Staged staged = stage(staging, tensor);
     staging.inputs().emplace_back(tensor, staged.place);
