@@ -69,8 +69,9 @@ struct Ceilings {
 
 Ceilings widest_loops() {
 #ifdef __x86_64__
-    if (cpu::best_kernels().name == "avx512") return {16, multiply_add_avx512, read_avx512};
-    if (cpu::best_kernels().name == "avx2") return {8, multiply_add_avx2, read_avx2};
+    const std::string_view name = cpu::best_kernels().name;
+    if (name.starts_with("avx512")) return {16, multiply_add_avx512, read_avx512};
+    if (name.starts_with("avx")) return {8, multiply_add_avx2, read_avx2};
 #endif
     return {4, Loops<Floats4>::multiply_add, Loops<Floats4>::read};
 }

@@ -1,6 +1,14 @@
+# Each compiles the same headers for another target.
+set(kernel_files portable.cpp)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    list(APPEND kernel_files avx512.cpp avx_vnni.cpp avx2.cpp)
+endif()
+list(TRANSFORM kernel_files PREPEND backends/cpu/isa/)
+set_source_files_properties(${kernel_files} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 # The whole engine, which the shared library, the plugin, the command and the tests each link in.
 add_library(tilewise_objects OBJECT
-    backends/cpu/isa/portable.cpp
+    ${kernel_files}
     api/buffers.cpp
     api/c_api.cpp
     api/descriptions.cpp
@@ -50,12 +58,6 @@ add_library(tilewise_objects OBJECT
     schedule/settings.cpp
     schedule/stats.cpp
     schedule/tuning_file.cpp)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    target_sources(tilewise_objects PRIVATE backends/cpu/isa/avx2.cpp backends/cpu/isa/avx512.cpp)
-endif()
-# Each compiles the same headers for another target.
-set_source_files_properties(backends/cpu/isa/portable.cpp backends/cpu/isa/avx2.cpp backends/cpu/isa/avx512.cpp
-                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_include_directories(tilewise_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(tilewise_objects PRIVATE TILEWISE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tilewise_objects PRIVATE OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json)

@@ -50,7 +50,13 @@ struct KernelSet {
     void (*measure_span)(const SpanJob& job, Arena& arena);  // takes what run_span would take
     void (*run_span)(const SpanJob& job, Arena& arena);
     ProductKernels products;
+    bool multiplies_bf16 = false;  // the processor has dot_bf16
 };
+
+constexpr KernelSet with_bf16(KernelSet kernels) {
+    kernels.multiplies_bf16 = true;
+    return kernels;
+}
 
 struct InstructionSet {
     const KernelSet* kernels;

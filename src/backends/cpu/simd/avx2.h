@@ -58,6 +58,23 @@ TILEWISE_INLINE Ints dot_signed_fours(Words a, Words b) {
         dot_pairs(Words(_mm256_abs_epi8(__m256i(a))), Words(_mm256_sign_epi8(__m256i(b), __m256i(a)))));
 }
 
+constexpr bool kHasShortDots = true;
+
+TILEWISE_INLINE Words load_i8_as_shorts(const void* source) {
+    return Words(_mm256_cvtepi8_epi16(load_as<__m128i>(source)));
+}
+
+TILEWISE_INLINE Ints dot_shorts(Ints sums, Words a, Words b) {
+#ifdef TILEWISE_AVX_VNNI
+    return Ints(_mm256_dpwssd_avx_epi32(__m256i(sums), __m256i(a), __m256i(b)));
+#else
+    return Ints(_mm256_add_epi32(__m256i(sums), _mm256_madd_epi16(__m256i(a), __m256i(b))));
+#endif
+}
+
+constexpr bool kHasBf16Dots = false;
+Floats dot_bf16(Floats sums, Words a, Words b);
+
 template <class Vector>
 TILEWISE_INLINE void keep_in_register(Vector& vector) {
     asm("" : "+x"(vector));

@@ -65,6 +65,24 @@ TILEWISE_INLINE Ints dot_signed_fours(Words a, Words b) {
     return add_pairs(dot_pairs(Words(_mm512_abs_epi8(__m512i(a))), Words(flipped)));
 }
 
+constexpr bool kHasShortDots = true;
+
+TILEWISE_INLINE Words load_i8_as_shorts(const void* source) {
+    return Words(_mm512_cvtepi8_epi16(load_as<__m256i>(source)));
+}
+
+TILEWISE_INLINE Ints dot_shorts(Ints sums, Words a, Words b) {
+    return Ints(_mm512_dpwssd_epi32(__m512i(sums), __m512i(a), __m512i(b)));
+}
+
+constexpr bool kHasBf16Dots = true;
+
+// In assembly, so that the file's target can leave bf16 out and serve processors with and without it.
+TILEWISE_INLINE Floats dot_bf16(Floats sums, Words a, Words b) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    return sums;
+}
+
 template <class Vector>
 TILEWISE_INLINE void keep_in_register(Vector& vector) {
     asm("" : "+v"(vector));

@@ -83,6 +83,28 @@ TILEWISE_INLINE Ints dot_signed_fours(Words a, Words b) {
     return add_pairs(low_i8(a) * low_i8(b) + high_i8(a) * high_i8(b));
 }
 
+// Whether dot_shorts does about twice as many products in a given time as float32 does.
+constexpr bool kHasShortDots = false;
+
+// 2 * kLanes signed bytes, each widened to int16.
+TILEWISE_INLINE Words load_i8_as_shorts(const void* source) {
+    using Bytes = int8_t __attribute__((vector_size(kLanes * 2)));
+    return Words(__builtin_convertvector(load_as<Bytes>(source), SignedShorts));
+}
+
+// Adds to each lane the dot product of its two int16. The sum may wrap.
+TILEWISE_INLINE Ints dot_shorts(Ints sums, Words a, Words b) {
+    const Ints low = (Ints(a << 16) >> 16) * (Ints(b << 16) >> 16);
+    const Ints high = (Ints(a) >> 16) * (Ints(b) >> 16);
+    return Ints(Words(sums) + Words(low) + Words(high));
+}
+
+// Whether dot_bf16 is defined. Even then, it may run only where KernelSet::multiplies_bf16 is set.
+constexpr bool kHasBf16Dots = false;
+
+// Adds to each lane the dot product of its two bfloat16. Subnormal inputs and results count as zero.
+Floats dot_bf16(Floats sums, Words a, Words b);
+
 // Stops the compiler from regrouping a chain of integer sums, which spills every term.
 template <class Vector>
 TILEWISE_INLINE void keep_in_register(Vector& /*vector*/) {}
