@@ -34,9 +34,7 @@ bool has_avx2() {
            (Cpuid(1, 0).ecx & bit_F16C) != 0;
 }
 
-bool has_avx_vnni() {
-    return has_avx2() && Cpuid(7, 0).eax >= 1 && (Cpuid(7, 1).eax & bit_AVXVNNI) != 0;
-}
+bool has_avx_vnni() { return has_avx2() && Cpuid(7, 0).eax >= 1 && (Cpuid(7, 1).eax & bit_AVXVNNI) != 0; }
 
 bool has_avx512() {
     return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&

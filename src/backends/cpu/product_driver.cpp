@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cmath>
 
 namespace tilewise::cpu {
 namespace {
@@ -13,7 +12,7 @@ constexpr double kLeastProductsPerThread = 250'000;
 constexpr int64_t kReadCostInTokens = 4;
 
 // A run of panels starts with nothing prefetched, so it has at least this many products, or a worker's share.
-constexpr double kLeastProductsPerRun = 2'000'000;
+constexpr double kLeastProductsPerRun = 6'000'000;
 
 }  // namespace
 
@@ -61,8 +60,8 @@ void ProductDriver::run(const Matmul& op, const Threads& threads, ScratchBuffer&
 
     // Long runs of panels keep the prefetches ahead, and short ones at the end let the workers finish
     // together. Who computes an output does not change its bits.
-    const double least_part = std::min(kLeastProductsPerRun / products, 1.0 / workers);
-    const auto least_run = static_cast<int64_t>(std::ceil(least_part * static_cast<double>(panels)));
+    const auto runs_each = static_cast<int64_t>(std::max(products / kLeastProductsPerRun / workers, 1.0));
+    const int64_t least_run = ceil_div(panels, runs_each * workers);
     std::atomic<int64_t> next = 0;
     threads.parallel_for(workers, [&](int worker) {
         for (int64_t first = next; first < panels;) {

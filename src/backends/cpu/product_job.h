@@ -13,8 +13,8 @@ struct alignas(16) InputBlock {
     std::array<int8_t, kQuantBlock> codes;
     float scale;
     float sum;  // of the rounded values
-    // What a dot product starts from, to make up for the weights' zero code: two int16 for each of its
-    // scales.
+    // What a dot product starts from, to make up for the weights' zero code: for each of its scales, an
+    // int32 or two int16.
     std::array<uint32_t, 2> starts;
 };
 

@@ -6,13 +6,14 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-// All that the kernels know of a format: a weight is scale * (code - zero_code) - minimum.
+// A weight is scale * (code - zero code) - minimum. This is all that the kernels know of a format, so formats
+// that agree in it share their kernels.
 struct Coding {
-    // Brings the codes within 16 of zero (32 with two scales), so that a block's sums fit int16.
-    int zero_code = 0;
+    bool has_zero_code = true;
     bool has_minimum = false;
     int scales = 1;  // to a block
-    bool signed_bytes = false;
+    // A block is summed in int16. Its codes must lie within 16 of the zero code, or 32 with two scales.
+    bool short_sums = !kHasByteDots;
 };
 
 template <Coding C>
@@ -64,13 +65,16 @@ struct RowBytes {
     }
 };
 
-// Each has kCoding, and decode(bytes, visit), which calls visit(WeightBlock) for every 32 weights in turn.
+// Each has kZeroCode, kCoding, and decode(bytes, visit), which calls visit(WeightBlock) for every 32 weights
+// in turn.
 template <Format F>
 struct Decoder;
 
 template <Format F>
 requires(F == Format::q4_0 || F == Format::q5_0 || F == Format::q8_0) struct Decoder<F> {
-    static constexpr Coding kCoding{.zero_code = info(F).zero_code, .signed_bytes = F == Format::q8_0};
+    static constexpr int kZeroCode = F == Format::q8_0 ? kByteZeroCode : info(F).zero_code;
+    static constexpr Coding kCoding{.has_zero_code = kZeroCode != 0,
+                                    .short_sums = !kHasByteDots && F != Format::q8_0};
 
     template <class Visit>
     static TILEWISE_INLINE void decode(RowBytes bytes, Visit&& visit) {
@@ -80,6 +84,8 @@ requires(F == Format::q4_0 || F == Format::q5_0 || F == Format::q8_0) struct Dec
         block.factors[0] = low_f16(head[0]);
         if constexpr (F == Format::q8_0) {
             bytes.read_twice(info(F).codes_offset(), block.codes);
+            TILEWISE_UNROLL
+            for (Words& codes : block.codes) codes ^= kZeroCode * 0x01010101U;
         } else {
             bytes.read_nibbles(info(F).codes_offset(), block.codes);
         }
@@ -96,10 +102,11 @@ requires(F == Format::q4_0 || F == Format::q5_0 || F == Format::q8_0) struct Dec
 
 template <>
 struct Decoder<Format::mxfp4> {
-    static constexpr Coding kCoding{.zero_code = 12};
+    static constexpr int kZeroCode = 12;
+    static constexpr Coding kCoding{};
     static constexpr auto kCodes = [] {
         std::array<int8_t, 16> codes = mxfp4::kLevels;
-        for (int8_t& code : codes) code += kCoding.zero_code;
+        for (int8_t& code : codes) code += kZeroCode;
         return codes;
     }();
 
@@ -120,7 +127,8 @@ struct Decoder<Format::mxfp4> {
 
 template <Format F>
 requires(F == Format::q4_k || F == Format::q5_k) struct Decoder<F> {
-    static constexpr Coding kCoding{.zero_code = F == Format::q5_k ? 16 : 0, .has_minimum = true};
+    static constexpr int kZeroCode = F == Format::q5_k && !kHasByteDots ? 16 : 0;
+    static constexpr Coding kCoding{.has_zero_code = kZeroCode != 0, .has_minimum = true};
 
     template <class Visit>
     static TILEWISE_INLINE void decode(RowBytes bytes, Visit&& visit) {
@@ -142,7 +150,7 @@ requires(F == Format::q4_k || F == Format::q5_k) struct Decoder<F> {
                 WeightBlock<kCoding> block;
                 block.factors[0] = scale * to_floats(Ints(scales & 0xffU));
                 block.factors[1] = minimum * to_floats(Ints(minimums & 0xffU));
-                if constexpr (F == Format::q5_k) block.factors[1] -= block.factors[0] * kCoding.zero_code;
+                if constexpr (kZeroCode != 0) block.factors[1] -= block.factors[0] * kZeroCode;
                 TILEWISE_UNROLL
                 for (int i = 0; i < kCodeWords; ++i) {
                     block.codes[i] = (packed[i] >> (4 * half)) & 0x0f0f0f0fU;
@@ -159,7 +167,8 @@ requires(F == Format::q4_k || F == Format::q5_k) struct Decoder<F> {
 
 template <>
 struct Decoder<Format::q6_k> {
-    static constexpr Coding kCoding{.zero_code = q6_k::kZeroCode, .scales = 2};
+    static constexpr int kZeroCode = q6_k::kZeroCode;
+    static constexpr Coding kCoding{.scales = 2};
 
     template <class Visit>
     static TILEWISE_INLINE void decode(RowBytes bytes, Visit&& visit) {

@@ -6,7 +6,7 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-inline void round_block(const float* values, const Coding& coding, InputBlock& block) {
+inline void round_block(const float* values, const Coding& coding, int zero_code, InputBlock& block) {
     constexpr int kVectors = kQuantBlock / kLanes;
     // As integers, so that a NaN is the largest and spoils the scale.
     Ints tops{};
@@ -38,9 +38,10 @@ inline void round_block(const float* values, const Coding& coding, InputBlock& b
     block.scale = largest / 127;
     block.sum = block.scale * static_cast<float>(all[0] + all[1] + all[2] + all[3]);
     for (int half = 0; half < coding.scales; ++half) {
-        const Quad start = (coding.scales == 1 ? all : sums[half]) * -coding.zero_code;
-        block.starts[half] =
-            static_cast<uint16_t>(start[0] + start[1]) | static_cast<uint32_t>(start[2] + start[3]) << 16U;
+        const Quad start = (coding.scales == 1 ? all : sums[half]) * -zero_code;
+        const auto low = static_cast<uint32_t>(start[0] + start[1]);
+        const auto high = static_cast<uint32_t>(start[2] + start[3]);
+        block.starts[half] = coding.short_sums ? (low & 0xffffU) | high << 16U : low + high;
     }
 }
 
@@ -54,14 +55,18 @@ inline void prepare_inputs(const Matmul& op, int64_t x_row, std::byte* prepared)
         return;
     }
     Coding coding;
-    with_decoded_format(op.weights.format, [&](auto format) { coding = Decoder<format.value>::kCoding; });
+    int zero_code = 0;
+    with_decoded_format(op.weights.format, [&](auto format) {
+        coding = Decoder<format.value>::kCoding;
+        zero_code = Decoder<format.value>::kZeroCode;
+    });
     auto* block = reinterpret_cast<InputBlock*>(prepared);
     constexpr int64_t kAtOnce = 512;
     alignas(kCacheLine) std::array<float, kAtOnce> values;
     for (int64_t first = 0; first < op.inputs(); first += kAtOnce) {
         const int64_t count = std::min(kAtOnce, op.inputs() - first);
         widen(source + first * op.x.stride[3], count, values.data());
-        for (int64_t i = 0; i < count; i += kQuantBlock) round_block(&values[i], coding, *block++);
+        for (int64_t i = 0; i < count; i += kQuantBlock) round_block(&values[i], coding, zero_code, *block++);
     }
 }
 

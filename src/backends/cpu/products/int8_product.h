@@ -7,37 +7,39 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-constexpr size_t kFewTokens = 6;
-constexpr int kTileVectors = 2;
-constexpr int kTileTokens = kAccumulators / 3;
+constexpr size_t kFewTokens = kHasByteDots ? 8 : 6;
+constexpr int64_t kPanelVectors = kPanelOutputs / kLanes;
+
+// Byte dots need 12 or 16 sums to hide their latency. Without them, products take registers on the way to a
+// sum.
+constexpr int kTileVectors = kHasByteDots && kLanes == 4 ? 4 : 2;
+constexpr int kTileTokens = kHasByteDots && kLanes > 4 ? 6 : 4;
 constexpr int64_t kTileBlocks = 16;  // a panel of this many stays in the first-level cache
 
-// Adds one block's products to sums[token * kPanelOutputs + vector * kLanes + lane].
+// Adds one block's products to sums[token * kPanelVectors + vector].
 template <Coding C, int Vectors, int Tokens>
 TILEWISE_INLINE void add_block(const WeightBlock<C>* weights, const InputBlock* const* inputs, int64_t index,
-                               float* sums) {
-    using Dot = std::conditional_t<C.signed_bytes, Ints, Shorts>;
+                               Floats* sums) {
+    using Dot = std::conditional_t<C.short_sums, Shorts, Ints>;
     constexpr int kWords = kCodeWords / C.scales;
+    // A lone chain of byte dots would wait on itself. The sums are exact, so splitting it changes no bit.
+    constexpr int kChains = kHasByteDots && Vectors * Tokens == 1 ? 2 : 1;
     TILEWISE_UNROLL
     for (int part = 0; part < C.scales; ++part) {
         // The int16 sums may wrap on the way, but end in range.
-        Dot dots[Tokens][Vectors];
+        Dot dots[Tokens][Vectors][kChains];
         TILEWISE_UNROLL
         for (int word = 0; word < kWords; ++word) {
+            const int64_t at = part * kWords + word;
             TILEWISE_UNROLL
             for (int t = 0; t < Tokens; ++t) {
                 const InputBlock& input = inputs[t][index];
-                const Words four = splat_word(&input.codes[4 * (part * kWords + word)]);
                 TILEWISE_UNROLL
                 for (int v = 0; v < Vectors; ++v) {
-                    const Words codes = weights[v].codes[part * kWords + word];
-                    Dot& dot = dots[t][v];
-                    if (word == 0) dot = C.zero_code == 0 ? Dot{} : Dot(splat_word(&input.starts[part]));
-                    if constexpr (C.signed_bytes) {
-                        dot += dot_signed_fours(codes, four);
-                    } else {
-                        dot += dot_pairs(codes, four);
-                    }
+                    Dot& dot = dots[t][v][word % kChains];
+                    if (word < kChains)
+                        dot = C.has_zero_code && word == 0 ? Dot(splat_word(&input.starts[part])) : Dot{};
+                    dot = dot_bytes(dot, weights[v].codes[at], &input.codes[at / 4 * 16], at % 4);
                     keep_in_register(dot);
                 }
             }
@@ -45,18 +47,20 @@ TILEWISE_INLINE void add_block(const WeightBlock<C>* weights, const InputBlock* 
         TILEWISE_UNROLL
         for (int64_t t = 0; t < Tokens; ++t) {
             const InputBlock& input = inputs[t][index];
+            const float scale = input.scale;
             TILEWISE_UNROLL
             for (int64_t v = 0; v < Vectors; ++v) {
                 Ints dot;
-                if constexpr (C.signed_bytes) {
-                    dot = dots[t][v];
+                if constexpr (C.short_sums) {
+                    dot = add_pairs(dots[t][v][0]);
                 } else {
-                    dot = add_pairs(dots[t][v]);
+                    dot = dots[t][v][0];
+                    if constexpr (kChains == 2) dot += dots[t][v][1];
                 }
-                float* target = sums + t * kPanelOutputs + v * kLanes;
-                Floats sum = load(target) + to_floats(dot) * (weights[v].factors[part] * input.scale);
+                Floats sum =
+                    sums[t * kPanelVectors + v] + to_floats(dot) * (weights[v].factors[part] * scale);
                 if constexpr (C.has_minimum) sum -= weights[v].factors[C.scales] * input.sum;
-                store(target, sum);
+                sums[t * kPanelVectors + v] = sum;
             }
         }
     }
@@ -72,6 +76,10 @@ void multiply_few(const ProductJob& job) {
     constexpr Coding kCoding = Decoder<F>::kCoding;
     const int64_t steps = job.op.inputs() / info(F).block_values;
     const int64_t stride = job.op.weights.stride[3];
+    // Each four of the next rows are a stream of prefetches, since memory serves several faster than one.
+    constexpr int kStreams = kLanes / 4;
+    constexpr int64_t kStreamBytes = ceil_div(4 * packed_bytes(F, kSuperBlock) * kQuantBlock, kSuperBlock);
+    const int64_t stream_gap = 4 * job.op.weights.stride[2];
     const size_t tokens = job.tokens.size();
     std::array<const InputBlock*, kFewTokens> inputs;
     std::transform(job.tokens.begin(), job.tokens.end(), inputs.begin(), blocks_of);
@@ -79,16 +87,15 @@ void multiply_few(const ProductJob& job) {
         for (int64_t row = first; row < std::min(first + kPanelOutputs, job.end_output); row += kLanes) {
             const WeightRows rows = weight_rows<kLanes>(job, row);
             WeightPrefetcher ahead(job, row + kLanes);
-            float* sums = panel_sums + (row - first);
+            auto* sums = reinterpret_cast<Floats*>(panel_sums + (row - first));
             for (int64_t step = 0, index = 0; step < steps; ++step) {
                 Decoder<F>::decode(
                     {rows, step * stride}, [&](const auto& block) __attribute__((always_inline)) {
-                        ahead.fetch<ceil_div(kLanes * packed_bytes(F, kSuperBlock) * kQuantBlock,
-                                             kSuperBlock)>();
+                        ahead.fetch<kStreamBytes, kStreams>(stream_gap);
                         size_t token = 0;
                         do {
                             add_block<kCoding, 1, 1>(&block, &inputs[token], index,
-                                                     sums + token * kPanelOutputs);
+                                                     sums + token * kPanelVectors);
                         } while (++token < tokens);
                         ++index;
                     });
@@ -117,19 +124,29 @@ void unpack(const ProductJob& job, int64_t first_output, int64_t first_block, in
 
 template <Coding C, int Tokens>
 [[gnu::noinline]] void multiply_tile(const WeightBlock<C>* weights, const TokenRow* tokens,
-                                     int64_t first_block, int64_t count, float* sums,
+                                     int64_t first_block, int64_t count, Floats* sums,
                                      WeightPrefetcher& prefetcher) {
     WeightPrefetcher ahead = prefetcher;
     const InputBlock* inputs[Tokens];
     TILEWISE_UNROLL
     for (int t = 0; t < Tokens; ++t) inputs[t] = blocks_of(tokens[t]) + first_block;
+    // Only where the dot products leave registers for them.
+    constexpr bool kHoldsSums =
+        kTileVectors == kPanelVectors && 2 * kTileVectors * kTileTokens <= kAccumulators;
+    constexpr int kHeld = kHoldsSums ? Tokens * kTileVectors : 0;
+    Floats held[Tokens * kTileVectors];
+    TILEWISE_UNROLL
+    for (int i = 0; i < kHeld; ++i) held[i] = sums[i];
     TILEWISE_PRAGMA(GCC unroll 1)
     for (int64_t index = 0; index < count; ++index) {
-        ahead.fetch<kTileVectors * kLanes*(C.signed_bytes ? 16 : 8)>();
-        add_block<C, kTileVectors, Tokens>(weights + index * kTileVectors, inputs, index, sums);
-        // Or the compiler would hold the sums in registers, which the dot products need.
-        asm volatile("" ::: "memory");
+        ahead.fetch<kTileVectors * kLanes*(C.short_sums ? 8 : 16)>();
+        add_block<C, kTileVectors, Tokens>(weights + index * kTileVectors, inputs, index,
+                                           kHoldsSums ? held : sums);
+        // Or the compiler would try to hold them all the same.
+        if constexpr (!kHoldsSums) asm volatile("" ::: "memory");
     }
+    TILEWISE_UNROLL
+    for (int i = 0; i < kHeld; ++i) sums[i] = held[i];
     prefetcher = ahead;
 }
 
@@ -139,10 +156,10 @@ void multiply_many(const ProductJob& job) {
     constexpr Coding kCoding = Decoder<F>::kCoding;
     using Block = WeightBlock<kCoding>;
     constexpr int64_t kTileOutputs = int64_t{kTileVectors} * kLanes;
-    static_assert(kPanelSumsBytes + kPanelOutputs / kLanes * kTileBlocks * sizeof(Block) <=
-                  kProductScratchBytes);
+    static_assert(kPanelSumsBytes + kPanelVectors * kTileBlocks * sizeof(Block) <= kProductScratchBytes);
     const int64_t blocks = job.op.inputs() / kQuantBlock;
-    for_each_panel(job, [&](int64_t first, float* sums, std::byte* spare) {
+    for_each_panel(job, [&](int64_t first, float* panel_sums, std::byte* spare) {
+        auto* sums = reinterpret_cast<Floats*>(panel_sums);
         const int64_t tiles = ceil_div(std::min(kPanelOutputs, job.end_output - first), kTileOutputs);
         const auto tile_at = [&](int64_t tile) {
             return reinterpret_cast<Block*>(spare) + tile * kTileBlocks * kTileVectors;
@@ -156,7 +173,7 @@ void multiply_many(const ProductJob& job) {
             for_each_piece<kTileTokens>(static_cast<int>(job.tokens.size()), [&](int token, auto tokens) {
                 for (int64_t tile = 0; tile < tiles; ++tile) {
                     multiply_tile<kCoding, tokens.value>(tile_at(tile), &job.tokens[token], block, count,
-                                                         sums + token * kPanelOutputs + tile * kTileOutputs,
+                                                         sums + token * kPanelVectors + tile * kTileVectors,
                                                          ahead);
                 }
             });

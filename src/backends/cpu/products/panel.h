@@ -15,11 +15,15 @@ public:
         last_ = at_ + (job.end_output - first_output) * weights.stride[2];
     }
 
-    template <int64_t Bytes>
-    TILEWISE_INLINE void fetch() {
+    // Of each stream. They lie `gap` bytes apart.
+    template <int64_t Bytes, int Streams = 1>
+    TILEWISE_INLINE void fetch(int64_t gap = 0) {
         if (at_ >= last_) return;
         TILEWISE_UNROLL
-        for (int64_t line = 0; line < Bytes; line += kCacheLine) prefetch_line(at_ + line);
+        for (int stream = 0; stream < Streams; ++stream) {
+            TILEWISE_UNROLL
+            for (int64_t line = 0; line < Bytes; line += kCacheLine) prefetch_line(at_ + stream * gap + line);
+        }
         at_ += Bytes;
     }
 

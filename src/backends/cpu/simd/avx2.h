@@ -45,18 +45,35 @@ TILEWISE_INLINE Ints look_up(const int8_t* table, Ints indices) {
     return Ints(look_up_bytes(table, Words(indices)) << 24) >> 24;
 }
 
-TILEWISE_INLINE Shorts dot_pairs(Words unsigned_bytes, Words signed_bytes) {
-    return Shorts(_mm256_maddubs_epi16(__m256i(unsigned_bytes), __m256i(signed_bytes)));
+#ifdef TILEWISE_AVX_VNNI
+
+constexpr bool kHasByteDots = true;
+constexpr int kByteZeroCode = 128;
+
+TILEWISE_INLINE Ints dot_bytes(Ints sums, Words codes, const int8_t* sixteen, int64_t word) {
+    const auto four = __m256i(splat_word(sixteen + 4 * word));
+    return Ints(_mm256_dpbusd_avx_epi32(__m256i(sums), __m256i(codes), four));
+}
+
+#else
+
+constexpr bool kHasByteDots = false;
+constexpr int kByteZeroCode = 0;
+
+TILEWISE_INLINE Shorts dot_bytes(Shorts sums, Words codes, const int8_t* sixteen, int64_t word) {
+    return sums + Shorts(_mm256_maddubs_epi16(__m256i(codes), __m256i(splat_word(sixteen + 4 * word))));
 }
 
 TILEWISE_INLINE Ints add_pairs(Shorts pairs) {
     return Ints(_mm256_madd_epi16(__m256i(pairs), _mm256_set1_epi16(1)));
 }
 
-TILEWISE_INLINE Ints dot_signed_fours(Words a, Words b) {
-    return add_pairs(
-        dot_pairs(Words(_mm256_abs_epi8(__m256i(a))), Words(_mm256_sign_epi8(__m256i(b), __m256i(a)))));
+TILEWISE_INLINE Ints dot_bytes(Ints sums, Words codes, const int8_t* sixteen, int64_t word) {
+    const __m256i flipped = _mm256_sign_epi8(__m256i(splat_word(sixteen + 4 * word)), __m256i(codes));
+    return sums + add_pairs(Shorts(_mm256_maddubs_epi16(_mm256_abs_epi8(__m256i(codes)), flipped)));
 }
+
+#endif
 
 constexpr bool kHasShortDots = true;
 

@@ -33,12 +33,11 @@ TILEWISE_INLINE void store_i8(void* target, Ints values) {
     _mm_storeu_si128(static_cast<__m128i*>(target), _mm512_maskz_cvtsepi32_epi8(kAllLanes, __m512i(values)));
 }
 
+// By halves, since Zen 4 loads two of those in the time that it merges one load into a whole vector.
 TILEWISE_INLINE Words load_quads(const std::byte* const* rows, int64_t offset) {
     const auto quad = [&](int row) { return load_as<__m128i>(rows[row] + offset); };
-    __m512i quads = _mm512_maskz_broadcast_i32x4(kAllLanes, quad(0));
-    quads = _mm512_mask_broadcast_i32x4(quads, 0x00f0, quad(4));
-    quads = _mm512_mask_broadcast_i32x4(quads, 0x0f00, quad(8));
-    return Words(_mm512_mask_broadcast_i32x4(quads, 0xf000, quad(12)));
+    const __m512i low = _mm512_castsi256_si512(_mm256_set_m128i(quad(4), quad(0)));
+    return Words(_mm512_maskz_inserti64x4(0xff, low, _mm256_set_m128i(quad(12), quad(8)), 1));
 }
 
 TILEWISE_INLINE Floats low_f16(Words words) {
@@ -51,18 +50,11 @@ TILEWISE_INLINE Words look_up_bytes(const int8_t* table, Words indices) {
     return Words(_mm512_shuffle_epi8(tables, __m512i(indices)));
 }
 
-TILEWISE_INLINE Shorts dot_pairs(Words unsigned_bytes, Words signed_bytes) {
-    return Shorts(_mm512_maddubs_epi16(__m512i(unsigned_bytes), __m512i(signed_bytes)));
-}
+constexpr bool kHasByteDots = true;
+constexpr int kByteZeroCode = 128;
 
-TILEWISE_INLINE Ints add_pairs(Shorts pairs) {
-    return Ints(_mm512_madd_epi16(__m512i(pairs), _mm512_set1_epi16(1)));
-}
-
-TILEWISE_INLINE Ints dot_signed_fours(Words a, Words b) {
-    const __m512i flipped =
-        _mm512_mask_sub_epi8(__m512i(b), _mm512_movepi8_mask(__m512i(a)), __m512i{}, __m512i(b));
-    return add_pairs(dot_pairs(Words(_mm512_abs_epi8(__m512i(a))), Words(flipped)));
+TILEWISE_INLINE Ints dot_bytes(Ints sums, Words codes, const int8_t* sixteen, int64_t word) {
+    return Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(codes), __m512i(splat_word(sixteen + 4 * word))));
 }
 
 constexpr bool kHasShortDots = true;

@@ -67,20 +67,28 @@ using SignedShorts = int16_t __attribute__((vector_size(kLanes * 4)));
 TILEWISE_INLINE Shorts low_i8(Words bytes) { return Shorts(SignedShorts(Shorts(bytes) << 8) >> 8); }
 TILEWISE_INLINE Shorts high_i8(Words bytes) { return Shorts(SignedShorts(bytes) >> 8); }
 
-// Multiplies unsigned bytes by signed ones, and adds neighbours. Each sum must fit int16.
-TILEWISE_INLINE Shorts dot_pairs(Words unsigned_bytes, Words signed_bytes) {
-    const auto codes = Shorts(unsigned_bytes);
-    return (codes & 0xff) * low_i8(signed_bytes) + (codes >> 8) * high_i8(signed_bytes);
-}
-
-// Adds the two int16 of each lane.
+// Adds the two int16 of each lane. Only a set without kHasByteDots needs it.
 TILEWISE_INLINE Ints add_pairs(Shorts pairs) {
     return (Ints(Words(pairs) << 16) >> 16) + (Ints(pairs) >> 16);
 }
 
-// The dot product of each lane's four signed bytes. No byte of `b` may be -128.
-TILEWISE_INLINE Ints dot_signed_fours(Words a, Words b) {
-    return add_pairs(low_i8(a) * low_i8(b) + high_i8(a) * high_i8(b));
+// Whether dot_bytes into Ints is one instruction.
+constexpr bool kHasByteDots = false;
+
+// 0 where dot_bytes into Ints takes its codes as signed, and 128 where it takes them as unsigned.
+constexpr int kByteZeroCode = 0;
+
+// Adds to each lane the dot product of its four codes with the four inputs from sixteen[4 * word]. No input
+// may be -128. `word` is below 4.
+TILEWISE_INLINE Ints dot_bytes(Ints sums, Words codes, const int8_t* sixteen, int64_t word) {
+    const Words four = splat_word(sixteen + 4 * word);
+    return sums + add_pairs(low_i8(codes) * low_i8(four) + high_i8(codes) * high_i8(four));
+}
+
+// The cheaper form, for a set without kHasByteDots: codes are below 128, and a lane has a sum for each two.
+TILEWISE_INLINE Shorts dot_bytes(Shorts sums, Words codes, const int8_t* sixteen, int64_t word) {
+    const Words four = splat_word(sixteen + 4 * word);
+    return sums + (Shorts(codes) & 0xff) * low_i8(four) + (Shorts(codes) >> 8) * high_i8(four);
 }
 
 // Whether dot_shorts does about twice as many products in a given time as float32 does.
