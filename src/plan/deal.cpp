@@ -11,7 +11,7 @@ constexpr double kShareTolerance = 0.02;
 // A piece that is cut only for others to take is at least this part of a share, and this many times the work
 // that justifies a worker, since it starts with nothing prefetched.
 constexpr double kLeastPieceOfShare = 1.0 / 24;
-constexpr double kLeastPieceWakeups = 8;
+constexpr double kLeastPieceWakeups = 48;
 
 constexpr int64_t kLeastFixedKeys = 1024;
 constexpr int64_t kMostFixedSplits = 64;

@@ -1,5 +1,7 @@
 #include "plan/planner.h"
 
+#include <cmath>
+
 #include "plan/bands.h"
 #include "plan/deal.h"
 
@@ -9,11 +11,14 @@ namespace {
 // Loading and storing a row takes about as long as this many keys.
 constexpr int64_t kRowSetupKeys = 16;
 
-// Past this height, a tile amortizes nothing more.
+// Past the second height, a tall tile amortizes nothing more. It is not lowered below the first for many
+// workers.
+constexpr int64_t kLeastStrips = 2;
 constexpr int64_t kMostStrips = 16;
 
-// With this many pieces of work for each worker, the shares can be made even.
-constexpr int64_t kPiecesPerWorker = 8;
+// With this many pieces of work for each worker, the shares are even to a tenth. Few workers make do with
+// fewer, since a finer cut would cost them more than it evens out.
+int64_t pieces_per_worker(const DeviceTraits& device) { return std::min(device.workers, 12); }
 
 int64_t values_per_cell(const Attention& op) { return op.key_size() + op.value_size() * (op.qv ? 2 : 1); }
 
@@ -30,13 +35,15 @@ public:
     Tiler(const Attention& op, const MaskMap& map, const DeviceTraits& device, Techniques techniques,
           Plan& plan)
         : op_(op), map_(map), device_(device), techniques_(techniques), plan_(plan) {
-        const int64_t most_rows = tall_tile_rows(op, device);
+        int64_t most_rows = tall_tile_rows(op, device);
+        if (!op.batch_invariant && device.workers > 1)
+            most_rows = std::min(most_rows, rows_for_each_worker());
         // Heads with masks of their own see different keys, so they cannot share marks.
         members_ = map.differs_by_head() ? 1 : even_part(op.group_size(), most_rows);
         const int64_t masks = map.differs_by_head() ? op.heads() : 1;
         for (int64_t batch = 0; batch < op.batches(); ++batch) {
             for (int64_t head = 0; head < masks; ++head) {
-                add_bands(op, map, device, {members_, most_rows / members_}, batch, head, plan);
+                add_bands(op, map, device, {members_, band_tokens(batch, most_rows)}, batch, head, plan);
             }
         }
         low_tile_heads_ = choose_low_tile_heads();
@@ -63,6 +70,28 @@ public:
     }
 
 private:
+    // Tiles higher than a worker's share of the rows must be split. That pays while a span's keys still
+    // outnumber its rows about four times, since each span sets up and merges all its rows.
+    int64_t rows_for_each_worker() const {
+        double rows = 0;
+        double cells = 0;
+        for (int64_t batch = 0; batch < op_.batches(); ++batch) {
+            const auto own = static_cast<double>(op_.queries(batch) * op_.heads()) / device_.workers;
+            rows += own;
+            cells += own * static_cast<double>(op_.keys(batch));
+        }
+        const double in_a_piece = cells / static_cast<double>(kBlockKeys * pieces_per_worker(device_));
+        const auto most = static_cast<int64_t>(
+            std::min({std::max(rows, std::sqrt(cells) / 2), in_a_piece, double{kMaxLength}}));
+        return std::max(most / device_.strip_rows, kLeastStrips) * device_.strip_rows;
+    }
+
+    // Cuts a sequence evenly, as far as whole strips allow, since a small last tile amortizes little.
+    int64_t band_tokens(int64_t batch, int64_t most_rows) const {
+        const int64_t even = even_part(std::max<int64_t>(op_.queries(batch), 1), most_rows / members_);
+        return round_up(even * members_, device_.strip_rows) / members_;
+    }
+
     bool takes_low_tile(const Band& band) const {
         return techniques_.low_tile && band.tokens * members_ <= device_.low_tile_rows;
     }
@@ -71,17 +100,18 @@ private:
     // order: as many as fit the fast memory and leave enough pieces for the workers.
     int64_t choose_low_tile_heads() const {
         if (map_.differs_by_head() || !heads_side_by_side(op_.k) || !heads_side_by_side(op_.v)) return 1;
-        int64_t pieces = 0;
+        int64_t keys = 0;
         int64_t most_rows = 1;
         for (const Band& band : plan_.bands) {
-            pieces += techniques_.splits ? std::max<int64_t>(band.keys / kBlockKeys, 1) : 1;
+            keys += band.keys;
             if (takes_low_tile(band)) most_rows = std::max(most_rows, band.tokens * members_);
         }
         const int64_t bytes_per_head = most_rows * state_bytes_per_row(op_) +
                                        kBlockKeys * std::max(op_.k.row_bytes(), op_.v.row_bytes());
         int64_t heads = std::min(op_.kv_heads(), device_.fast_memory_bytes / bytes_per_head);
         if (device_.workers > 1) {
-            heads = std::min(heads, op_.kv_heads() * pieces / (kPiecesPerWorker * device_.workers));
+            const int64_t pieces = techniques_.splits ? ceil_div(keys, kBlockKeys) : std::ssize(plan_.bands);
+            heads = std::min(heads, op_.kv_heads() * pieces / (pieces_per_worker(device_) * device_.workers));
         }
         return even_part(op_.kv_heads(), std::max<int64_t>(heads, 1));
     }

@@ -15,16 +15,23 @@ namespace {
 using bench::Case;
 using bench::Pattern;
 
-// Marks with the CPU's pass, and plans for a device of fixed traits, so that no result depends on the
-// machine.
-Plan plan_for(const Attention& op, int workers, Techniques techniques = {}) {
+MaskMap marks_of(const Attention& op) {
     MaskMap map;
     map.reset(op);
     for (int64_t row = 0; row < map.rows(); ++row)
         cpu::best_kernels().mark_row(*op.mask, op.most_keys(), map.row(row));
+    return map;
+}
+
+// For a device of fixed traits, so that no result depends on the machine.
+Plan plan_for(const Attention& op, const MaskMap& map, int workers, Techniques techniques = {}) {
     Plan plan;
     make_plan(op, map, {workers, 20, 24, int64_t{256} << 10, 6, 200'000}, techniques, plan);
     return plan;
+}
+
+Plan plan_for(const Attention& op, int workers, Techniques techniques = {}) {
+    return plan_for(op, marks_of(op), workers, techniques);
 }
 
 Plan plan_for(const Case& shape, int workers, Techniques techniques = {}) {
@@ -111,21 +118,59 @@ TEST(Planner, SplitsNothingWhenToldNotTo) {
     EXPECT_EQ(plan.workers(), 8);
 }
 
+void expect_even_shares(const std::string& name, const Attention& op) {
+    const MaskMap map = marks_of(op);
+    for (int workers = 1; workers <= 128; ++workers) {
+        const Plan plan = plan_for(op, map, workers);
+        ASSERT_EQ(plan.workers(), workers) << name;
+        double total = 0;
+        double busiest = 0;
+        for (int worker = 0; worker < workers; ++worker) {
+            total += plan.cost_of_share(worker);
+            busiest = std::max(busiest, plan.cost_of_share(worker));
+        }
+        EXPECT_LE(busiest, 1.1 * total / workers) << name << ", " << workers;
+    }
+}
+
 TEST(Planner, DealsEvenShares) {
-    for (const Case& shape : {Case{"decode", 32, 8, 128, 1, 65'536}, Case{"one head", 4, 1, 256, 1, 131'072},
-                              Case{"prefill", 32, 8, 128, 512, 2048},
-                              Case{"slots", 32, 8, 128, 8, 65'536, {Pattern::slots, 8}}}) {
-        const bench::Workload work = bench::describe_case(shape);
-        for (const int workers : {1, 2, 3, 7, 32, 128}) {
-            const Plan plan = plan_for(work.op, workers);
-            ASSERT_EQ(plan.workers(), workers) << shape.name;
-            double total = 0;
-            for (const Tile& tile : plan.tiles) total += tile.cost;
-            for (int worker = 0; worker < workers; ++worker) {
-                EXPECT_LE(plan.cost_of_share(worker), 1.1 * total / workers) << shape.name << ", " << workers;
+    for (const Case& shape :
+         {Case{"decode", 32, 8, 128, 1, 65'536}, Case{"one head", 4, 1, 256, 1, 131'072},
+          Case{"prefill", 32, 8, 128, 512, 2048}, Case{"prefill, one head", 4, 1, 256, 512, 8192},
+          Case{"slots", 32, 8, 128, 8, 65'536, {Pattern::slots, 8}}}) {
+        expect_even_shares(shape.name, bench::describe_case(shape).op);
+    }
+}
+
+TEST(Planner, DealsEvenSharesOfVeryUnevenBatches) {
+    for (const int64_t kv_heads : {1, 8}) {
+        for (const int64_t prefill : {0, 1000}) {
+            const Case shape{"",      4 * kv_heads, kv_heads,    128,   64,
+                             131'072, {},           Format::f16, false, {256, 1, prefill}};
+            const bench::Workload work = bench::describe_case(shape);
+            expect_even_shares("mostly short", work.op);
+
+            // One sequence keeps its keys, and the others have next to none.
+            const Tensor& lengths = *work.op.key_sequences.lengths;
+            auto* keys = reinterpret_cast<int32_t*>(lengths.data);
+            const int32_t* longest = std::max_element(keys, keys + shape.queries);
+            for (int32_t& count : std::span(keys, shape.queries)) {
+                if (&count != longest) count = std::min(count, 20);
             }
+            expect_even_shares("one long", work.op);
         }
     }
+}
+
+TEST(Planner, LowersTallTilesRatherThanSplitThemAmongManyWorkers) {
+    const auto tallest = [](int workers) {
+        int64_t rows = 0;
+        for (const Tile& tile : plan_for(Case{"", 32, 8, 128, 512, 512}, workers).tiles)
+            rows = std::max(rows, tile.rows());
+        return rows;
+    };
+    EXPECT_GT(tallest(2), 200);
+    EXPECT_LE(tallest(128), 144);
 }
 
 TEST(Planner, CoversEveryRowOnceWithNoEmptySplit) {
