@@ -17,7 +17,6 @@ add_library(tilewise_objects OBJECT
     backends/backend.cpp
     backends/cpu/cpu_backend.cpp
     backends/cpu/cpu_plan.cpp
-    backends/cpu/finish.cpp
     backends/cpu/kernel_set.cpp
     backends/cpu/key_walker.cpp
     backends/cpu/product_driver.cpp

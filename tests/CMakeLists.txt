@@ -18,6 +18,7 @@ add_executable(tilewise_tests
     backends/conformance/matmul_test.cpp
     backends/conformance/memory_access_test.cpp
     backends/conformance/merge_test.cpp
+    backends/conformance/narrow_products_test.cpp
     backends/conformance/plans_test.cpp
     backends/conformance/properties_test.cpp
     backends/conformance/row_ops_test.cpp

@@ -31,14 +31,14 @@ void Problem::set_mask(const std::function<bool(int64_t, int64_t)>& sees) {
 
 void Problem::clear_outputs() const {
     fill(op.out, constant(NAN));
-    fill(*op.lse, constant(NAN));
+    if (op.lse) fill(*op.lse, constant(NAN));
 }
 
 std::vector<uint32_t> Problem::bits(std::optional<int64_t> only_token) const {
     std::vector<uint32_t> found;
     for (const auto [batch, token, head] : op.all_rows()) {
         if (only_token && token != *only_token) continue;
-        found.push_back(std::bit_cast<uint32_t>(op.lse->value(0, batch, head, token)));
+        if (op.lse) found.push_back(std::bit_cast<uint32_t>(op.lse->value(0, batch, head, token)));
         for (int64_t i = 0; i < op.value_size(); ++i) {
             found.push_back(std::bit_cast<uint32_t>(op.out.value(batch, token, head, i)));
         }

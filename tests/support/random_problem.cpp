@@ -122,6 +122,15 @@ void draw_for(Draws draws) { current_draws = draws; }
 
 void pick_formats(Sizes& sizes, int64_t odds) {
     using enum Format;
+    if (current_draws.quantized) {
+        const auto pick_one = [] {
+            return pick_from({q8_0, q8_0, q8_0, q4_0, q4_0, q4_1, q5_0, q5_1, iq4_nl});
+        };
+        sizes.k = pick_one();
+        sizes.v = one_in(odds) ? pick_one() : sizes.k;
+        if (one_in(6)) (one_in(2) ? sizes.k : sizes.v) = f32;
+        return;
+    }
     if (current_draws.favours_halves && !one_in(8)) {
         const bool narrow = one_in(2);
         const auto pick_one = [&] {
@@ -169,6 +178,7 @@ Problem random_problem() {
     for (Tensor* tensor : {&op.q, &op.k, &op.v, &op.out, &*op.lse, op.mask ? &*op.mask : nullptr}) {
         if (tensor != nullptr && one_in(4)) *tensor = scatter(*tensor, problem.store);
     }
+    if (current_draws.quantized) op.lse.reset();
     return problem;
 }
 

@@ -8,6 +8,7 @@ namespace tilewise::test {
 struct Draws {
     bool favours_halves = false;         // the formats that matrix instructions take
     int64_t most_products = 12'000'000;  // so that the reference stays quick
+    bool quantized = false;              // caches, and no log-sum-exp, which lets the CPU multiply int16
 };
 void draw_for(Draws draws);
 

@@ -2,15 +2,11 @@
 
 #include <utility>
 
-#include "backends/cpu/finish.h"
 #include "plan/deal.h"
 #include "plan/planner.h"
 
 namespace tilewise::cpu {
 namespace {
-
-// Half of a small second-level cache. Fixed rather than asked for, so that like machines give like bits.
-constexpr int64_t kFastMemoryBytes = int64_t{256} * 1024;
 
 // A core does about this many multiply-adds while one 16-bit value arrives from memory.
 constexpr int kKeyReadCost = 6;
@@ -29,7 +25,7 @@ DeviceTraits cpu_traits(const KernelSet& kernels, int threads) {
     return {.workers = threads,
             .low_tile_rows = kernels.low_tile_rows,
             .strip_rows = kernels.strip_rows,
-            .fast_memory_bytes = kFastMemoryBytes,
+            .fast_memory_bytes = kernels.fast_memory_bytes,
             .key_read_cost = kKeyReadCost,
             .least_worker_cost = kLeastWorkerCost};
 }
@@ -51,7 +47,8 @@ void CpuPlan::make(const Attention& op, const RunOptions& options) {
     scratch_bytes_ = 0;
     for (const Tile& tile : plan_.tiles) {
         Arena measure;
-        kernels_.measure_span({op, map_, plan_, plan_.spans[tile.first_span], {}}, measure);
+        kernels_.measure_span({op, map_, plan_, plan_.spans[tile.first_span], {}, kernels_.multiplies_bf16},
+                              measure);
         scratch_bytes_ = std::max(scratch_bytes_, measure.used());
     }
     workers_.resize(plan_.workers());
@@ -82,8 +79,9 @@ void CpuPlan::run_span(const Attention& op, const Worker& worker, Span rest, con
         const Span leg = rest.keys > kLegKeys ? cut_front(plan_, plan_.bands[tile.band], rest, kLegKeys)
                                               : std::exchange(rest, {});
         Arena arena(worker.scratch);
-        kernels_.run_span({op, map_, plan_, leg, first ? states : worker.leg}, arena);
-        if (!first) merge_states(op, tile, states, worker.leg);
+        kernels_.run_span({op, map_, plan_, leg, first ? states : worker.leg, kernels_.multiplies_bf16},
+                          arena);
+        if (!first) kernels_.merge_states(tile, states, worker.leg);
     }
 }
 
@@ -101,7 +99,7 @@ int64_t CpuPlan::run_spans(const Attention& op, int worker) {
             const Tile& tile = plan_.tiles[plan_.spans[index].tile];
             const bool whole = tile.spans == 1;
             run_span(op, self, plan_.spans[index], whole ? self.whole : span_states_[index]);
-            if (whole) redone += finish_rows(op, plan_, tile, {&self.whole, 1}, 0, tile.rows());
+            if (whole) redone += kernels_.finish_rows(op, plan_, tile, {&self.whole, 1}, 0, tile.rows());
         }
     }
     return redone;
@@ -122,7 +120,7 @@ int64_t CpuPlan::merge_splits(const Attention& op, const Threads& threads) {
             for (const Tile& tile : plan_.tiles) {
                 if (tile.spans > 1 && before < end && before + tile.rows() > first) {
                     const auto states = std::span(span_states_).subspan(tile.first_span, tile.spans);
-                    redone += finish_rows(op, plan_, tile, states, first - before, end - before);
+                    redone += kernels_.finish_rows(op, plan_, tile, states, first - before, end - before);
                 }
                 before += split_rows(tile);
             }

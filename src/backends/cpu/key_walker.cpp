@@ -62,12 +62,12 @@ void KeyWalker::append(uint64_t taken, KeyChunk& chunk) const {
     }
 }
 
-void KeyWalker::next(int capacity, KeyChunk& chunk) {
+void KeyWalker::next(KeyChunk& chunk) {
     chunk.count = 0;
     chunk.seen_by_all = 0;
     chunk.biased = false;
-    while (chunk.count < capacity && advance()) {
-        const int room = capacity - chunk.count;
+    while (chunk.count < kMaxChunkKeys && advance()) {
+        const int room = kMaxChunkKeys - chunk.count;
         uint64_t taken = pending_ & low_bits(std::countr_zero(pending_) + room);
         if (taken != pending_ && std::popcount(pending_) <= room) taken = pending_;
         append(taken, chunk);

@@ -33,7 +33,7 @@ public:
     void start();
 
     // Leaves a count of zero at the end of the span.
-    void next(int capacity, KeyChunk& chunk);
+    void next(KeyChunk& chunk);
 
 private:
     bool advance();

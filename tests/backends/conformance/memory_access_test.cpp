@@ -42,6 +42,9 @@ TEST_P(MemoryAccess, KeysThatTheMaskHidesAreNeverRead) {
             const Report report = run(problem.op);
             EXPECT_GE(report.blocks.hidden, 7);
             EXPECT_TRUE(matches_reference(problem.op));
+            problem.op.lse.reset();  // which lets the CPU read quantized caches in another way
+            run(problem.op);
+            EXPECT_TRUE(matches_reference(problem.op));
         }
     }
 }

@@ -62,6 +62,9 @@ bool token_sees(const Attention& op, int64_t token, int64_t key) {
 
 TEST_P(Properties, KeepATokensBitsWhateverTheCellsHiddenFromItHold) {
     EXPECT_TRUE(rc::check([&] {
+        Draws draws = GetParam().draws;
+        draws.quantized = !is_on_gpu() && one_in(3);
+        draw_for(draws);
         const Problem problem = random_problem();
         const Attention& op = problem.op;
         RC_LOG() << describe(op) << '\n';

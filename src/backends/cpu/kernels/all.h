@@ -1,12 +1,17 @@
 // The one kernel source. A file in isa/ includes it after the prelude and its own header from simd/.
 #pragma once
 
+#include "backends/cpu/kernels/finish.h"
 #include "backends/cpu/kernels/low_tile.h"
 #include "backends/cpu/kernels/mark.h"
 #include "backends/cpu/kernels/tall_tile.h"
 #include "backends/cpu/products/all.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
+
+// Half of the smallest second-level cache that processors with such vectors tend to have. Fixed rather than
+// asked for, so that like machines give like bits.
+constexpr int64_t kFastMemoryBytes = (kLanes > 8 ? 512 : 256) << 10;
 
 inline void measure_span(const SpanJob& job, Arena& arena) {
     if (job.tile().kind == TileKind::low) {
@@ -25,7 +30,8 @@ inline void run_span(const SpanJob& job, Arena& arena) {
 }
 
 consteval KernelSet kernel_set(std::string_view name) {
-    return {name, kLowTileRows, kStripRows, mark_row, measure_span, run_span, {prepare_inputs, multiply}};
+    return {name,         kLowTileRows, kStripRows,   kFastMemoryBytes, mark_row,
+            measure_span, run_span,     merge_states, finish_rows,      {prepare_inputs, multiply}};
 }
 
 }  // namespace tilewise::cpu::TILEWISE_ISA

@@ -9,6 +9,28 @@ namespace tilewise::cpu::TILEWISE_ISA {
 constexpr int kSpareSlots = 8;
 using RowPointers = std::array<const std::byte*, kMaxChunkKeys + kSpareSlots>;
 
+inline void fill_spare_slots(RowPointers& rows, int count) {
+    if (count > 0) std::fill(rows.begin() + count, rows.end(), rows[count - 1]);
+}
+
+// A chunk's rows of K or V for one head, which lie this far past those of the tile's first.
+struct HeadRows {
+    const std::byte* const* rows;
+    int64_t offset;
+    int count;
+    int64_t size;  // in values, and a multiple of kLanes
+
+    const std::byte* operator[](int64_t slot) const { return rows[slot] + offset; }
+};
+
+struct RowsOfFloats {
+    float* first;
+    int64_t stride;
+
+    float* operator[](int64_t row) const { return first + row * stride; }
+    RowsOfFloats from(int64_t row) const { return {(*this)[row], stride}; }
+};
+
 inline void find_rows(const SpanJob& job, const Tensor& cache, const KeyChunk& chunk, RowPointers& rows) {
     const int64_t batch = job.band().batch;
     const int64_t kv_head = job.tile().first_kv_head;
@@ -22,7 +44,7 @@ inline void find_rows(const SpanJob& job, const Tensor& cache, const KeyChunk& c
         for (; slot < count && chunk.keys[slot] < end_of_page; ++slot)
             rows[slot] = start + (chunk.keys[slot] - first) * stride;
     }
-    if (count > 0) std::fill_n(&rows[count], kSpareSlots, rows[count - 1]);
+    fill_spare_slots(rows, count);
 }
 
 // The values that a score multiplies. For latent attention a key's V follows its K, and a row's qv its q.
@@ -30,20 +52,21 @@ inline int64_t score_size(const Attention& op) {
     return op.qv ? round_up(op.key_size(), kRowPadding) + op.value_size() : op.key_size();
 }
 
+// An odd number of cache lines, so that a column does not crowd into a few cache sets.
+inline int64_t panel_stride(int64_t floats) { return round_up(floats, kRowPadding) | kRowPadding; }
+
 // Float32 copies of one chunk's rows of one head, padded with zeros.
 class Panel {
 public:
-    Panel(Arena& arena, const Tensor& cache, int64_t width, int capacity)
+    Panel(Arena& arena, const Tensor& cache, int64_t width)
         : widen_(cache),
           size_(cache.shape[3]),
-          // An odd number of cache lines, so that a column does not crowd into a few cache sets.
-          stride_(round_up(width, kRowPadding) | kRowPadding),
-          capacity_(capacity),
+          stride_(panel_stride(width)),
           padded_(size_ % kRowPadding != 0 || width % kRowPadding != 0),
-          values_(arena.take<float>(capacity * stride_)) {}
+          values_(arena.take<float>(kMaxChunkKeys * stride_)) {}
 
     void clear_padding() {
-        for (int slot = 0; padded_ && slot < capacity_; ++slot) {
+        for (int slot = 0; padded_ && slot < kMaxChunkKeys; ++slot) {
             std::fill(values_ + slot * stride_ + size_, values_ + (slot + 1) * stride_, 0.0F);
         }
     }
@@ -54,7 +77,7 @@ public:
         for (int slot = 0; slot < count; ++slot) {
             rows[slot] = reinterpret_cast<const std::byte*>(values_ + slot * stride_);
         }
-        std::fill_n(&rows[count], kSpareSlots, rows[count - 1]);
+        fill_spare_slots(rows, count);
     }
 
     // Puts another cache's rows after the panel's own.
@@ -67,7 +90,6 @@ private:
     Widener widen_;
     int64_t size_;
     int64_t stride_;
-    int capacity_;
     bool padded_;
     float* values_;
 };

@@ -1,24 +1,23 @@
-// The kernel for few rows, as in decode. The lanes run along the head size, so none is wasted on a missing
-// row.
+// The kernel for few rows, as in decode.
 //
 // Each byte of the cache is used for only a few multiply-adds, so the kernel is bound by memory. It decodes
 // values in registers, and keeps memory busy: V arrives while the scores are computed, and the next
 // chunk's K while V is summed, each in memory order across all the tile's KV heads.
 #pragma once
 
+#include "backends/cpu/kernels/low_codes.h"
 #include "backends/cpu/kernels/span_reader.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
 // From about three full vectors of rows, the tall tile is faster.
-constexpr int kLowTileRows = 5 * kLanes / 2;
-constexpr int kLowChunkKeys = 48;  // a multiple of every vector width and of every register tile's width
-constexpr int kLowRegisterRows = kAccumulators > 12 ? 8 : 6;
+constexpr int kLowTileRows = 2 * kLanes + 8;
 
-// A fixed shuffle of a full chunk. One head's rows, read in order, lie a constant stride apart, and the
-// processor's own prefetcher follows that stride past the end of a page, into memory that nobody needs.
+// A fixed shuffle of a full chunk. One head's rows, read in order, lie a constant stride apart. The
+// processor's own prefetcher would follow that stride, into memory that is not needed yet or at all, and hold
+// up ours. Only rows of f32 are so long that it helps.
 constexpr auto kShuffledSlots = [] {
-    std::array<uint8_t, kLowChunkKeys> slots{};
+    std::array<uint8_t, kMaxChunkKeys> slots{};
     uint32_t random = 1;
     for (uint32_t slot = 0; slot < slots.size(); ++slot) {
         random = random * 1664525 + 1013904223;
@@ -28,290 +27,205 @@ constexpr auto kShuffledSlots = [] {
     return slots;
 }();
 
-// The keys, or the vectors of V, that a register tile of this many rows takes at once. Scales need registers
-// too, and two vectors never straddle a block.
-constexpr int low_columns(Format format, int rows) {
-    return info(format).quantized() ? 2 : std::min(kAccumulators / rows, 4);
+template <class Body>
+TILEWISE_INLINE void with_low_format(Format format, Body&& body) {
+    with_format<Format::f16, Format::bf16, Format::f32, Format::q8_0, Format::q4_0>(format, body);
 }
 
-// The inner loops take this many vectors of each column between prefetches.
-constexpr int kLowUnroll = 4;
-
-// The lines to prefetch each time: as many as are read.
-constexpr int64_t lines_per_turn(Format format, int columns) {
-    const int64_t block_bytes = packed_bytes(format, kQuantBlock);
-    return ceil_div(block_bytes * kLowUnroll * kLanes * columns, kQuantBlock * kCacheLine);
-}
-
-template <int64_t Lines, int Unroll, class Step>
-TILEWISE_INLINE void for_each_step(int64_t steps, Prefetcher& ahead, Step step) {
-    int64_t at = 0;
-    for (; at + Unroll <= steps; at += Unroll) {
-        ahead.fetch<Lines>();
-        TILEWISE_UNROLL
-        for (int i = 0; i < Unroll; ++i) step(at + i);
+// K or V, as the low tile reads it.
+struct LowCache {
+    LowCache(const Attention& op, const Tensor& cache, int64_t values)
+        : tensor(cache), size(round_up(values, kLanes)) {
+        const bool joined = op.qv && &cache == &op.k;
+        if (!is_float(cache.format) && !may_round_to_shorts(op, cache)) return;
+        if (joined || !cache.has_packed_rows() || values != size) return;
+        with_low_format(cache.format, [&](auto known) { in_place = true, format = known; });
     }
-    TILEWISE_PRAGMA(GCC unroll 1)
-    for (; at < steps; ++at) step(at);
-}
 
-// products[row][slot] gets a vector whose lanes add up to the score.
-template <Format F, int Rows>
-void low_scores(const float* queries, int64_t query_stride, const RowPointers& keys, int count, int64_t size,
-                Floats* products, Prefetcher& prefetcher) {
-    constexpr int kKeys = low_columns(F, Rows);
-    constexpr int kVectors = kBlockVectors<F>;
-    constexpr int64_t kLines = lines_per_turn(F, kKeys) * ceil_div(kVectors, kLowUnroll);
-    Prefetcher ahead = prefetcher;
-    for (int slot = 0; slot < count; slot += kKeys) {
-        Floats sums[Rows][kKeys] = {};
-        const auto step = [&](int64_t block) __attribute__((always_inline)) {
-            const int64_t first = block * kVectors * kLanes;
-            VectorReader<F> readers[kKeys];
-            TILEWISE_UNROLL
-            for (int k = 0; k < kKeys; ++k) readers[k] = {keys[slot + k], static_cast<uint64_t>(first)};
-            TILEWISE_UNROLL
-            for (int64_t v = 0; v < kVectors; ++v) {
-                Floats key[kKeys];
-                TILEWISE_UNROLL
-                for (int k = 0; k < kKeys; ++k) key[k] = readers[k][v];
-                TILEWISE_UNROLL
-                for (int row = 0; row < Rows; ++row) {
-                    const Floats query = load(queries + row * query_stride + first + v * kLanes);
-                    TILEWISE_UNROLL
-                    for (int k = 0; k < kKeys; ++k) sums[row][k] += query * key[k];
-                }
-            }
-        };
-        for_each_step<kLines, ceil_div(kLowUnroll, kVectors)>(size / (int64_t{kVectors} * kLanes), ahead,
-                                                              step);
-        TILEWISE_UNROLL
-        for (int row = 0; row < Rows; ++row) {
-            TILEWISE_UNROLL
-            for (int k = 0; k < kKeys; ++k) products[row * kLowChunkKeys + slot + k] = sums[row][k];
-        }
-    }
-    prefetcher = ahead;
-}
-
-// Adds to Vectors vectors of each row's output, from value `first` on.
-template <Format F, int Rows, int Vectors>
-void low_values(const float* weights, const RowPointers& values, int count, int64_t first, float* out,
-                int64_t out_stride, Prefetcher& prefetcher) {
-    Prefetcher ahead = prefetcher;
-    Floats sums[Rows][Vectors] = {};
-    for_each_step<lines_per_turn(F, Vectors), kLowUnroll>(
-        count, ahead, [&](int64_t slot) __attribute__((always_inline)) {
-            const VectorReader<F> reader(values[slot], first);
-            Floats value[Vectors];
-            TILEWISE_UNROLL
-            for (int64_t v = 0; v < Vectors; ++v) value[v] = reader[v];
-            TILEWISE_UNROLL
-            for (int row = 0; row < Rows; ++row) {
-                const Floats weight = splat(weights[row * kLowChunkKeys + slot]);
-                TILEWISE_UNROLL
-                for (int v = 0; v < Vectors; ++v) sums[row][v] += weight * value[v];
-            }
-        });
-    TILEWISE_UNROLL
-    for (int row = 0; row < Rows; ++row) {
-        TILEWISE_UNROLL
-        for (int64_t v = 0; v < Vectors; ++v) {
-            float* target = out + row * out_stride + first + v * kLanes;
-            store(target, load(target) + sums[row][v]);
-        }
-    }
-    prefetcher = ahead;
-}
+    const Tensor& tensor;
+    int64_t size;
+    bool in_place = false;  // or else through a panel
+    Format format = Format::f32;
+    RowPointers rows;  // of the tile's first head
+};
 
 class LowTile {
 public:
     LowTile(const SpanJob& job, Arena& arena)
         : job_(job),
           tile_(job.tile()),
-          reader_(job, arena, kLowChunkKeys),
+          reader_(job, arena),
           head_rows_(static_cast<int>(tile_.rows_per_kv_head())),
-          query_stride_(round_up(score_size(job.op), kRowPadding)),
-          queries_(arena.take<float>(tile_.rows() * query_stride_)),
-          products_(arena.take<Floats>(int64_t{kLowRegisterRows} * kLowChunkKeys)),
-          weights_(arena.take<float>(tile_.rows() * kLowChunkKeys)),
-          sums_(arena.take<Floats>(tile_.rows())) {}
+          queries_{arena.take<float>(tile_.rows() * round_up(score_size(job.op), kRowPadding)),
+                   round_up(score_size(job.op), kRowPadding)},
+          out_{job.states.out, job.states.stride},
+          weights_(arena.take<float>(tile_.rows() * kMaxChunkKeys)),
+          sums_(arena.take<Floats>(tile_.rows())),
+          keys_(job.op, job.op.k, score_size(job.op)),
+          values_(job.op, job.op.v, job.op.value_size()),
+          value_scales_(arena, job.op.v) {}
 
     void run() {
-        const RowStates& states = job_.states;
-        job_.plan.for_each_row(job_.op, tile_, [&](int64_t row, int64_t /*place*/, RowIndex index) {
-            reader_.read_query(index, queries_ + row * query_stride_);
-            states.max[row] = kNoScore;
-            sums_[row] = Floats{};
-        });
-        std::fill_n(states.out, tile_.rows() * states.stride, 0.0F);
-
+        start_rows();
         bool first = true;
         reader_.for_each_chunk([&](const KeyChunk& chunk, const KeyChunk& next) {
-            if (std::exchange(first, false)) find(job_.op.k, chunk, keys_);
-            find(job_.op.v, chunk, values_);
-            prefetch_during(job_.op.k, chunk.count, ceil_div(score_size(job_.op), kLanes));
+            if (std::exchange(first, false)) find(keys_, chunk);
+            find(values_, chunk);
+            prefetch_during(keys_, chunk);
             for (int64_t head = 0; head < tile_.kv_heads; ++head) weigh_keys(chunk, head);
 
-            find(job_.op.k, next, keys_);
-            prefetch_during(job_.op.v, ceil_div(job_.op.value_size(), kLanes), chunk.count);
+            find(keys_, next);
+            prefetch_during(values_, chunk);
             for (int64_t head = 0; head < tile_.kv_heads; ++head) add_values(chunk, head);
         });
 
-        for (int64_t row = 0; row < tile_.rows(); ++row) states.sum[row] = sum_lanes(sums_[row]);
+        for (int64_t row = 0; row < tile_.rows(); ++row) job_.states.sum[row] = sum_lanes(sums_[row]);
         reader_.quarantine.spoil_poisoned_rows();
     }
 
 private:
-    // The format that the register tiles read: the cache's own, or f32 from a panel. The two usual quantized
-    // formats are decoded in registers where one tile holds all the rows, and so each value is decoded once.
-    std::optional<Format> format_in_place(const Tensor& cache) const {
-        const bool usual = cache.format == Format::q8_0 || cache.format == Format::q4_0;
-        const bool direct = is_float(cache.format) || (usual && head_rows_ <= kLowRegisterRows);
-        const bool joined_to_values = job_.op.qv && &cache == &job_.op.k;
-        if (direct && !joined_to_values && cache.has_packed_rows() && cache.shape[3] % kLanes == 0)
-            return cache.format;
-        return std::nullopt;
-    }
-
-    // Elsewhere the processor's prefetcher helps. The order sways the bits, so it must not follow the layout
-    // in batch-invariant mode.
-    bool gains_from_shuffling() const {
-        const Attention& op = job_.op;
-        const bool small_pages = op.key_sequences.page_table && op.k.shape[1] <= kLowChunkKeys;
-        return small_pages && tile_.kv_heads > 1 && op.k.format != Format::f32 && !op.batch_invariant;
+    void start_rows() {
+        job_.plan.for_each_row(job_.op, tile_, [&](int64_t row, int64_t /*place*/, RowIndex index) {
+            reader_.read_query(index, queries_[row]);
+            with_format<Format::q8_0, Format::q4_0>(
+                keys_.format, [&](auto format) { round_query<format.value>(queries_[row], keys_.size); });
+            job_.states.max[row] = kNoScore;
+            sums_[row] = Floats{};
+        });
+        std::fill_n(out_.first, tile_.rows() * out_.stride, 0.0F);
     }
 
     // Also makes the rows the route to prefetch.
-    void find(const Tensor& cache, const KeyChunk& chunk, RowPointers& rows) {
-        find_rows(job_, cache, chunk, rows);
-        route_.trace(cache, tile_, rows, chunk.count);
+    void find(LowCache& cache, const KeyChunk& chunk) {
+        find_rows(job_, cache.tensor, chunk, cache.rows);
+        route_.trace(cache.tensor, tile_, cache.rows, chunk.count);
         route_.start_page_walks();
-        const bool keys_differ = !chunk.uniform() || chunk.biased || job_.op.alibi_slopes;
-        if (chunk.count < kLowChunkKeys || keys_differ || !gains_from_shuffling()) return;
-        const RowPointers in_order = rows;
-        for (int slot = 0; slot < kLowChunkKeys; ++slot) rows[slot] = in_order[kShuffledSlots[slot]];
+        // The order sways the bits, and whether a chunk is biased may follow a batch's padding.
+        const bool in_order =
+            !chunk.uniform() || chunk.biased || job_.op.alibi_slopes || job_.op.batch_invariant;
+        if (chunk.count < kMaxChunkKeys || in_order || job_.op.k.format == Format::f32) return;
+        const RowPointers rows = cache.rows;
+        for (int slot = 0; slot < kMaxChunkKeys; ++slot) cache.rows[slot] = rows[kShuffledSlots[slot]];
     }
 
-    // Spreads the route over a product with `used` of this many columns and steps.
-    void prefetch_during(const Tensor& used, int64_t columns, int64_t steps) {
-        const Format format = format_in_place(used).value_or(Format::f32);
-        int64_t lines = 0;
-        for_each_piece<kLowRegisterRows>(head_rows_, [&](int /*row*/, int height) {
-            const int width = low_columns(format, height);
-            lines += columns * lines_per_turn(format, width) / width;
-        });
-        ahead_ = {route_, lines * (steps / kLowUnroll) * tile_.kv_heads};
+    // Spreads the route over the product with `used`.
+    void prefetch_during(const LowCache& used, const KeyChunk& chunk) {
+        const int64_t passes = ceil_div(head_rows_, kLowRegisterRows);
+        ahead_ = {route_, passes * tile_.kv_heads * chunk.count * packed_bytes(used.format, used.size)};
     }
 
-    static RowPointers rows_of_head(const Tensor& cache, const RowPointers& first_head, int count,
-                                    int64_t head) {
-        RowPointers rows;
-        const int64_t offset = head * cache.stride[2];
-        for (int slot = 0; slot < count + kSpareSlots; ++slot) rows[slot] = first_head[slot] + offset;
-        return rows;
+    // A copy that a panel or the quarantine may change.
+    RowPointers& own_rows(const LowCache& cache, int64_t head) {
+        const int64_t offset = head * cache.tensor.stride[2];
+        for (size_t slot = 0; slot < own_rows_.size(); ++slot) own_rows_[slot] = cache.rows[slot] + offset;
+        return own_rows_;
     }
 
-    // Calls body(format as a constant, rows) with one head's rows of a cache, in a format that loads
-    // directly.
-    template <class Body>
-    void with_head(const Tensor& cache, const Panel& panel, const RowPointers& first_head, int count,
-                   int64_t head, Body body) {
-        RowPointers rows = rows_of_head(cache, first_head, count, head);
-        const std::optional<Format> in_place = format_in_place(cache);
-        if (!in_place) panel.widen(rows, count);
-        with_format<Format::f16, Format::bf16, Format::f32, Format::q8_0, Format::q4_0>(
-            in_place.value_or(Format::f32), [&](auto format) { body(format, rows); });
+    HeadRows rows_of_head(const LowCache& cache, const Panel& panel, int count, int64_t head, bool own) {
+        if (cache.in_place && !own)
+            return {cache.rows.data(), head * cache.tensor.stride[2], count, cache.size};
+        RowPointers& rows = own_rows(cache, head);
+        if (!cache.in_place) panel.widen(rows, count);
+        return {rows.data(), 0, count, cache.size};
     }
 
     void weigh_keys(const KeyChunk& chunk, int64_t head) {
-        const int64_t size = round_up(score_size(job_.op), kLanes);
-        if (job_.op.qv) {
-            reader_.key_panel.widen_beside(job_.op.v, rows_of_head(job_.op.v, values_, chunk.count, head),
-                                           chunk.count);
-        }
-        with_head(job_.op.k, reader_.key_panel, keys_, chunk.count, head,
-                  [&](auto format, RowPointers& keys) {
-                      for_each_piece<kLowRegisterRows>(head_rows_, [&](int start, auto rows) {
-                          const int64_t row = head * head_rows_ + start;
-                          low_scores<format.value, rows.value>(queries_ + row * query_stride_, query_stride_,
-                                                               keys, chunk.count, size, products_, ahead_);
-                          soften(chunk, row, rows.value);
-                      });
-                  });
+        if (job_.op.qv) reader_.key_panel.widen_beside(job_.op.v, own_rows(values_, head), chunk.count);
+        const HeadRows keys = rows_of_head(keys_, reader_.key_panel, chunk.count, head, false);
+        for_each_piece<kLowRegisterRows>(head_rows_, [&](int start, auto rows) {
+            const int64_t row = head * head_rows_ + start;
+            float* scores = weights_ + row * kMaxChunkKeys;
+            with_low_format(keys_.format, [&](auto format) {
+                if constexpr (is_float(format.value)) {
+                    float_scores<format.value, decltype(rows)::value>(queries_.from(row), keys, scores,
+                                                                      ahead_);
+                } else {
+                    code_scores<format.value, decltype(rows)::value>(queries_.from(row), keys, scores,
+                                                                     ahead_);
+                }
+            });
+            soften(chunk, row, rows.value);
+        });
     }
 
-    // Turns the products of some rows into weights.
+    // Turns the scores of some rows into weights, which are zero past the chunk's count.
     [[gnu::noinline]] void soften(const KeyChunk& chunk, int64_t first_row, int rows) {
+        constexpr int kVectors = kMaxChunkKeys / kLanes;
         const ScoreRules& rules = reader_.rules;
-        const int count = chunk.count;
-        const bool capped = rules.capped();
-        const bool biased = rules.adds_to_scores() || !chunk.uniform() || count % kLanes != 0;
+        const bool plain = !rules.capped() && !rules.adds_to_scores() && chunk.seen_by_all == ~uint64_t{0};
         for (int64_t row = first_row; row < first_row + rows; ++row) {
-            const Floats* products = products_ + (row - first_row) * kLowChunkKeys;
-            float* weights = weights_ + row * kLowChunkKeys;
+            float* weights = weights_ + row * kMaxChunkKeys;
+            if (!plain) apply_rules(row, weights);
+            Floats scores[kVectors];
             Floats top = splat(job_.states.max[row]);
-            for (int slot = 0; slot < count; slot += kLanes) {
-                Floats score = infinity_to_nan(sum_each(products + slot));
-                if (capped) score = rules.cap(score);
-                if (biased) score = ScoreRules::add_bias(score, rules.bias(row, slot));
-                store(weights + slot, score);
-                top = max(score, top);
+            TILEWISE_UNROLL
+            for (int64_t v = 0; v < kVectors; ++v) {
+                scores[v] = load(weights + v * kLanes);
+                if (plain) scores[v] = infinity_to_nan(scores[v]);
+                top = max(scores[v], top);
             }
-            if (lane_bits(top > job_.states.max[row]) != 0) raise_max(row, max_lane(top));
-        }
-        for (int64_t row = first_row; row < first_row + rows; ++row) {
-            float* weights = weights_ + row * kLowChunkKeys;
-            const Floats top = splat(job_.states.max[row]);
-            Floats sum{};
-            for (int slot = 0; slot < count; slot += kLanes) {
-                const Floats weight = exp_of_negative(load(weights + slot) - top);
-                store(weights + slot, weight);
+            if (lane_bits(top - job_.states.max[row] > kHeadroom) != 0)
+                raise_max(row, fold_lanes(top, max)[0]);
+            top = splat(job_.states.max[row]);
+            Floats sum = sums_[row];
+            TILEWISE_UNROLL
+            for (int64_t v = 0; v < kVectors; ++v) {
+                const Floats weight = weight_of(scores[v] - top);
+                store(weights + v * kLanes, weight);
                 sum += weight;
             }
-            sums_[row] += sum;
+            sums_[row] = sum;
+        }
+    }
+
+    void apply_rules(int64_t row, float* scores) const {
+        const ScoreRules& rules = reader_.rules;
+        for (int slot = 0; slot < kMaxChunkKeys; slot += kLanes) {
+            Floats score = infinity_to_nan(load(scores + slot));
+            if (rules.capped()) score = rules.cap(score);
+            store(scores + slot, ScoreRules::add_bias(score, rules.bias(row, slot)));
         }
     }
 
     void raise_max(int64_t row, float top) {
-        const RowStates& states = job_.states;
-        const Floats decay = exp_of_negative(splat(states.max[row] - top));
-        states.max[row] = top;
+        const Floats decay = weight_of(splat(job_.states.max[row] - top));
+        job_.states.max[row] = top;
         sums_[row] *= decay;
-        float* out = states.out + row * states.stride;
-        for (int64_t i = 0; i < states.stride; i += kLanes) store(out + i, load(out + i) * decay);
+        for (int64_t i = 0; i < out_.stride; i += kLanes) store(out_[row] + i, load(out_[row] + i) * decay);
     }
 
     void add_values(const KeyChunk& chunk, int64_t head) {
-        const RowStates& states = job_.states;
-        const int64_t size = round_up(job_.op.value_size(), kLanes);
-        with_head(job_.op.v, reader_.value_panel, values_, chunk.count, head,
-                  [&](auto format, RowPointers& values) {
-                      reader_.quarantine.screen<format.value>(chunk, head, size, values);
-                      for_each_piece<kLowRegisterRows>(head_rows_, [&](int start, auto rows) {
-                          const int64_t row = head * head_rows_ + start;
-                          for_each_piece<low_columns(format.value, rows.value)>(
-                              static_cast<int>(size / kLanes), [&](int first, auto vectors) {
-                                  low_values<format.value, rows.value, vectors.value>(
-                                      weights_ + row * kLowChunkKeys, values, chunk.count,
-                                      int64_t{first} * kLanes, states.out + row * states.stride,
-                                      states.stride, ahead_);
-                              });
-                      });
-                  });
+        const HeadRows values =
+            rows_of_head(values_, reader_.value_panel, chunk.count, head, !chunk.uniform());
+        with_low_format(values_.format, [&](auto format) {
+            constexpr Format kFormat = format.value;
+            reader_.quarantine.screen<kFormat>(chunk, head, values.size, own_rows_);
+            if constexpr (!is_float(kFormat)) value_scales_.read<kFormat>(values);
+            for_each_piece<kLowRegisterRows>(head_rows_, [&](int start, auto rows) {
+                const int64_t row = head * head_rows_ + start;
+                float* weights = weights_ + row * kMaxChunkKeys;
+                if constexpr (is_float(kFormat)) {
+                    add_float_values<kFormat, rows.value>(weights, values, out_.from(row), ahead_);
+                } else {
+                    add_code_values<kFormat, rows.value>(weights, values, value_scales_, out_.from(row),
+                                                         ahead_);
+                }
+            });
+        });
     }
 
     const SpanJob& job_;
     const Tile& tile_;
     SpanReader reader_;
     int head_rows_;
-    int64_t query_stride_;
-    float* queries_;
-    Floats* products_;
+    RowsOfFloats queries_;
+    RowsOfFloats out_;
     float* weights_;
     Floats* sums_;  // each row's sum of weights, still spread over the lanes
-    RowPointers keys_;
-    RowPointers values_;
+    LowCache keys_;
+    LowCache values_;
+    ValueScales value_scales_;
+    RowPointers own_rows_;
     Route route_;
     Prefetcher ahead_;
 };

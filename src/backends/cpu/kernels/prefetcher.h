@@ -13,6 +13,11 @@ TILEWISE_INLINE void prefetch_line(uintptr_t address) {
     __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
+inline void prefetch_bytes(const std::byte* first, int64_t bytes) {
+    for (int64_t at = 0; at < bytes; at += kCacheLine) prefetch_line(reinterpret_cast<uintptr_t>(first) + at);
+    asm volatile("");  // or GCC finds that the caller has no effect, and drops it
+}
+
 // The memory that a tile reads of some keys, as stretches of whole cache lines.
 class Route {
 public:
@@ -59,12 +64,12 @@ class Prefetcher {
 public:
     Prefetcher() = default;
 
-    // Spreads the route evenly over calls that ask for this many lines in all.
-    Prefetcher(const Route& route, int64_t lines)
+    // Spreads the route evenly over calls that ask for this many bytes in all.
+    Prefetcher(const Route& route, int64_t bytes)
         : next_(route.stretches()),
-          step_(std::clamp<int64_t>(ceil_div(route.bytes(), std::max<int64_t>(lines, 1)), 1, kCacheLine)) {}
+          step_(route.bytes() >= bytes ? kCacheLine : ceil_div(route.bytes() * kCacheLine, bytes)) {}
 
-    template <int64_t Lines>
+    template <int64_t Bytes>
     TILEWISE_INLINE void fetch() {
         if (at_ >= end_) [[unlikely]] {
             at_ = next_->first;
@@ -77,13 +82,13 @@ public:
             }
         }
         TILEWISE_UNROLL
-        for (int64_t line = 0; line < Lines; ++line) prefetch_line(at_ + line * kCacheLine);
-        at_ += Lines * step_;
+        for (int64_t line = 0; line < Bytes; line += kCacheLine) prefetch_line(at_ + line);
+        at_ += Bytes % kCacheLine == 0 ? Bytes / kCacheLine * step_ : Bytes * step_ / kCacheLine;
     }
 
 private:
     const Route::Stretch* next_ = nullptr;
-    uintptr_t step_ = 0;
+    uintptr_t step_ = 0;  // for each line that is asked for
     uintptr_t at_ = 0;
     uintptr_t end_ = 0;
 };

@@ -1,129 +1,22 @@
-// The kernel for many rows, as in prefill. The rows lie in the lanes, so K needs no transposition and the
-// softmax no sums across lanes.
+// The kernel for many rows, as in prefill.
 //
-// A chunk of K and V is widened once, and then serves every strip of the tile. A strip's queries, scores and
-// outputs stay in the first-level cache while the chunk streams past from the second, so the kernel is bound
-// by arithmetic. Each strip takes only the keys that its own tokens see.
+// A chunk of K and V is turned into operands once, and then serves every strip of the tile. A strip's
+// queries, scores and outputs stay in the first-level cache while the chunk streams past from the second, so
+// the kernel is bound by arithmetic. Each strip takes only the keys that its own tokens see.
 #pragma once
 
 #include "backends/cpu/kernels/span_reader.h"
+#include "backends/cpu/kernels/strip.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
-
-constexpr int kStripVectors = 3;
-constexpr int kStripRows = kStripVectors * kLanes;
-
-// The keys, or the values of a V row, that a strip of this many vectors takes at once.
-template <int Vectors>
-constexpr int kTallColumns = 8 * Vectors <= kAccumulators ? 8 : 4;
-
-// Lines to prefetch for each register tile: enough to bring in the next chunk within a few strips.
-constexpr int kTallFetches = kLanes;
-
-TILEWISE_INLINE void fetch_for_tile(Prefetcher& ahead) {
-    for (int line = 0; line < kTallFetches; ++line) ahead.fetch<1>();
-}
-
-// The register tile of both products: sums[c] = the sum over i of scalar(i, c) * lanes[i].
-template <int Vectors, int Columns, class Scalar>
-TILEWISE_INLINE void outer_products(int64_t depth, Scalar scalar, const Floats* lanes,
-                                    Floats (&sums)[Columns][Vectors]) {
-    TILEWISE_PRAGMA(GCC unroll 2)
-    for (int64_t i = 0; i < depth; ++i, lanes += Vectors) {
-        TILEWISE_UNROLL
-        for (int column = 0; column < Columns; ++column) {
-            const Floats factor = splat(scalar(i, column));
-            TILEWISE_UNROLL
-            for (int v = 0; v < Vectors; ++v) sums[column][v] += factor * lanes[v];
-        }
-    }
-}
-
-// The keys of a chunk that one strip sees, in order.
-struct StripKeys {
-    uint64_t slots;
-    int count;
-    const RowPointers* keys;
-    const RowPointers* values;
-};
-
-TILEWISE_INLINE float float_at(const std::byte* row, int64_t index) {
-    return reinterpret_cast<const float*>(row)[index];
-}
-
-// Arrays of a strip are [index][vector], where the index runs over the head size or the keys.
-template <int Vectors>
-[[gnu::noinline]] void tall_scores(const Floats* queries, int64_t size, StripKeys seen, Floats* scores,
-                                   Prefetcher& ahead) {
-    constexpr int kKeys = kTallColumns<Vectors>;
-    for (int first = 0; first < seen.count; first += kKeys) {
-        fetch_for_tile(ahead);
-        const std::byte* const* keys = &(*seen.keys)[first];
-        Floats sums[kKeys][Vectors] = {};
-        outer_products(
-            size, [&](int64_t i, int key) { return float_at(keys[key], i); }, queries, sums);
-        TILEWISE_UNROLL
-        for (int key = 0; key < kKeys; ++key) {
-            TILEWISE_UNROLL
-            for (int v = 0; v < Vectors; ++v)
-                scores[(first + key) * Vectors + v] = infinity_to_nan(sums[key][v]);
-        }
-    }
-}
-
-template <int Vectors>
-[[gnu::noinline]] void tall_values(const Floats* weights, StripKeys seen, const Floats* decay, int64_t size,
-                                   Floats* out, Prefetcher& ahead) {
-    constexpr int kValues = kTallColumns<Vectors>;
-    const std::byte* const* values = seen.values->data();
-    for (int64_t first = 0; first < size; first += kValues) {
-        fetch_for_tile(ahead);
-        Floats sums[kValues][Vectors] = {};
-        outer_products(
-            seen.count, [&](int64_t key, int i) { return float_at(values[key], first + i); }, weights, sums);
-        TILEWISE_UNROLL
-        for (int i = 0; i < kValues; ++i) {
-            TILEWISE_UNROLL
-            for (int v = 0; v < Vectors; ++v) {
-                Floats& total = out[(first + i) * Vectors + v];
-                total = total * decay[v] + sums[i][v];
-            }
-        }
-    }
-}
-
-// Turns scores into weights, and gives the factor by which earlier outputs shrink.
-template <int Vectors>
-[[gnu::noinline]] void tall_softmax(Floats* scores, int count, Floats* maxima, Floats* sums, Floats* decay) {
-    Floats top[Vectors];
-    Floats sum[Vectors] = {};
-    TILEWISE_UNROLL
-    for (int v = 0; v < Vectors; ++v) top[v] = maxima[v];
-    for (int key = 0; key < count; ++key) {
-        TILEWISE_UNROLL
-        for (int v = 0; v < Vectors; ++v) top[v] = max(scores[key * Vectors + v], top[v]);
-    }
-    for (int key = 0; key < count; ++key) {
-        TILEWISE_UNROLL
-        for (int v = 0; v < Vectors; ++v) {
-            const Floats weight = exp_of_negative(scores[key * Vectors + v] - top[v]);
-            scores[key * Vectors + v] = weight;
-            sum[v] += weight;
-        }
-    }
-    TILEWISE_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-        decay[v] = exp_of_negative(maxima[v] - top[v]);
-        sums[v] = sums[v] * decay[v] + sum[v];
-        maxima[v] = top[v];
-    }
-}
 
 class TallTile {
 public:
     TallTile(const SpanJob& job, Arena& arena)
         : job_(job),
-          reader_(job, arena, kMaxChunkKeys),
+          reader_(job, arena),
+          key_operands_(job.op.qv ? Operands::floats : operands_for(job, job.op.k, job.op.q)),
+          value_operands_(operands_for(job, job.op.v, job.op.out)),
           rows_(job.tile().rows()),
           vectors_(static_cast<int>(ceil_div(rows_, kLanes))),
           key_stride_(round_up(score_size(job.op), kRowPadding)),
@@ -131,6 +24,9 @@ public:
           indices_(arena.take<RowIndex>(rows_)),
           query_rows_(arena.take<float>(kLanes * key_stride_)),
           queries_(arena.take<Floats>(vectors_ * key_stride_)),
+          query_units_(arena.take<Floats>(vectors_)),
+          key_pairs_(take_pairs(arena, key_operands_, kMaxChunkKeys, words_in(key_operands_, key_stride_))),
+          value_pairs_(take_pairs(arena, value_operands_, kMaxChunkKeys / 2, value_stride_)),
           out_(arena.take<Floats>(vectors_ * value_stride_)),
           maxima_(arena.take<Floats>(vectors_)),
           sums_(arena.take<Floats>(vectors_)),
@@ -140,6 +36,7 @@ public:
         job_.plan.for_each_row(job_.op, job_.tile(), [&](int64_t row, int64_t /*place*/, RowIndex index) {
             indices_[row] = index;
         });
+        prefetch_rows(job_.op.q, 0);
         for_each_piece<kStripVectors>(vectors_, [&](int first, int vectors) { start_strip(first, vectors); });
         reader_.for_each_chunk([&](const KeyChunk& chunk, const KeyChunk& next) {
             widen(chunk);
@@ -153,16 +50,45 @@ public:
     }
 
 private:
+    static RowsOfFloats take_pairs(Arena& arena, Operands operands, int64_t rows, int64_t words) {
+        const int64_t stride = panel_stride(words);
+        return {arena.take<float>(operands == Operands::floats ? 0 : rows * stride), stride};
+    }
+
     // Lanes past the last row repeat it.
     int64_t row_at(int64_t vector, int lane) const { return std::min(vector * kLanes + lane, rows_ - 1); }
 
+    // The tokens' rows of q and of `out` lie too far apart for the processor's prefetcher.
+    void prefetch_rows(const Tensor& tensor, int64_t vector) const {
+        const int64_t end = tensor.has_packed_rows() ? std::min((vector + 1) * kLanes, rows_) : 0;
+        for (int64_t row = vector * kLanes; row < end; ++row)
+            prefetch_bytes(job_.op.query_row(tensor, indices_[row]), tensor.row_bytes());
+    }
+
+    // Returns the float that 1 stands for.
+    float read_query(RowIndex index, float* query) const {
+        float unit = 1;
+        with_operands(key_operands_, [&](auto operands) {
+            if constexpr (operands.value == Operands::floats) {
+                reader_.read_query(index, query);
+            } else {
+                reader_.read_unscaled_query(index, query);
+                unit =
+                    reader_.query_scale(index) * pair_within_row<operands.value>(query, key_stride_, query);
+            }
+        });
+        return unit;
+    }
+
     void start_strip(int first, int vectors) {
         for (int v = 0; v < vectors; ++v) {
+            prefetch_rows(job_.op.q, first + v + 1);
             for (int lane = 0; lane < kLanes; ++lane) {
-                reader_.read_query(indices_[row_at(first + v, lane)], query_rows_ + lane * key_stride_);
+                query_units_[first + v][lane] =
+                    read_query(indices_[row_at(first + v, lane)], query_rows_ + lane * key_stride_);
             }
             Floats* queries = queries_ + first * key_stride_ + v;
-            for (int64_t i = 0; i < key_stride_; i += kLanes) {
+            for (int64_t i = 0; i < words_in(key_operands_, key_stride_); i += kLanes) {
                 Floats square[kLanes];
                 TILEWISE_UNROLL
                 for (int lane = 0; lane < kLanes; ++lane)
@@ -180,6 +106,7 @@ private:
     void end_strip(int first, int vectors) {
         const RowStates& states = job_.states;
         for (int v = 0; v < vectors; ++v) {
+            prefetch_rows(job_.op.out, first + v);
             const Floats* out = out_ + first * value_stride_ + v;
             for (int64_t i = 0; i < value_stride_; i += kLanes) {
                 Floats square[kLanes];
@@ -199,12 +126,37 @@ private:
     }
 
     void widen(const KeyChunk& chunk) {
-        find_rows(job_, job_.op.k, chunk, keys_);
-        find_rows(job_, job_.op.v, chunk, values_);
-        reader_.key_panel.widen(keys_, chunk.count);
-        if (job_.op.qv) reader_.key_panel.widen_beside(job_.op.v, values_, chunk.count);
-        reader_.value_panel.widen(values_, chunk.count);
-        reader_.quarantine.screen<Format::f32>(chunk, 0, value_stride_, values_);
+        find_rows(job_, job_.op.k, chunk, keys_.rows);
+        find_rows(job_, job_.op.v, chunk, values_.rows);
+        reader_.key_panel.widen(keys_.rows, chunk.count);
+        if (job_.op.qv) reader_.key_panel.widen_beside(job_.op.v, values_.rows, chunk.count);
+        with_operands(key_operands_, [&](auto operands) {
+            if constexpr (operands.value != Operands::floats) pair_keys<operands.value>(chunk.count);
+        });
+        reader_.value_panel.widen(values_.rows, chunk.count);
+        reader_.quarantine.screen<Format::f32>(chunk, 0, value_stride_, values_.rows);
+        with_operands(value_operands_, [&](auto operands) {
+            if constexpr (operands.value != Operands::floats) pair_values<operands.value>(chunk.count);
+        });
+    }
+
+    template <Operands O>
+    void pair_keys(int count) {
+        for (int slot = 0; slot < count; ++slot) {
+            keys_.units[slot] = pair_within_row<O>(keys_.floats(slot), key_stride_, key_pairs_[slot]);
+            keys_.rows[slot] = reinterpret_cast<const std::byte*>(key_pairs_[slot]);
+        }
+        fill_spare_slots(keys_.rows, count);
+    }
+
+    template <Operands O>
+    void pair_values(int count) {
+        for (int slot = 0; slot < count; slot += 2) {
+            const float* second = slot + 1 < count ? values_.floats(slot + 1) : kZeroRow.data();
+            pair_across_rows<O>(values_.floats(slot), second, value_stride_, value_pairs_[slot / 2],
+                                &values_.units[slot]);
+            values_.rows[slot / 2] = reinterpret_cast<const std::byte*>(value_pairs_[slot / 2]);
+        }
     }
 
     // Starts on a cache's rows, to be done with them after a product of this many columns for each strip.
@@ -212,19 +164,22 @@ private:
         RowPointers rows;
         find_rows(job_, cache, chunk, rows);
         route.trace(cache, job_.tile(), rows, chunk.count);
-        return {route,
-                ceil_div(vectors_, kStripVectors) * columns / kTallColumns<kStripVectors> * kTallFetches};
+        return {route, ceil_div(vectors_, kStripVectors) * columns / kTallColumns<kStripVectors> *
+                           kTallFetches * kCacheLine};
     }
 
-    StripKeys keys_in(const KeyChunk& chunk, uint64_t slots) {
-        if (slots == low_bits(chunk.count)) return {slots, chunk.count, &keys_, &values_};
+    // Copies the rows of these slots, in order.
+    void gather(uint64_t slots) {
+        const int pair_shift = value_operands_ == Operands::floats ? 0 : 1;
         int count = 0;
         for (uint64_t rest = slots; rest != 0; rest &= rest - 1, ++count) {
-            strip_keys_[count] = keys_[std::countr_zero(rest)];
-            strip_values_[count] = values_[std::countr_zero(rest)];
+            const int slot = std::countr_zero(rest);
+            strip_keys_.rows[count] = keys_.rows[slot];
+            strip_keys_.units[count] = keys_.units[slot];
+            strip_values_.rows[count >> pair_shift] = values_.rows[slot >> pair_shift];
+            strip_values_.units[count] = values_.units[slot];
         }
-        std::fill_n(&strip_keys_[count], kSpareSlots, keys_[0]);
-        return {slots, count, &strip_keys_, &strip_values_};
+        std::fill_n(&strip_keys_.rows[count], kSpareSlots, keys_.rows[0]);
     }
 
     // `slots` are those whose scores are in scores_.
@@ -260,19 +215,33 @@ private:
             }
             if (seen_by_any == 0) return;
         }
-        const StripKeys seen = keys_in(chunk, seen_by_any);
+        // Where V is in pairs, a key brings its neighbour.
+        constexpr uint64_t kEven = 0x5555'5555'5555'5555;
+        if (value_operands_ != Operands::floats) seen_by_any = ((seen_by_any | seen_by_any >> 1) & kEven) * 3;
+        const int count = std::popcount(seen_by_any);
+        const bool scattered = seen_by_any != low_bits(count);
+        if (scattered) gather(seen_by_any);
 
-        tall_scores<Vectors>(queries_ + first * key_stride_, score_size(job_.op), seen, scores_, keys_ahead_);
-        for (int i = 0; rules.capped() && i < seen.count * Vectors; ++i) scores_[i] = rules.cap(scores_[i]);
-        if (rules.adds_to_scores() || seen_by_all != seen_by_any) add_biases(first, Vectors, seen.slots);
+        with_operands(key_operands_, [&](auto operands) {
+            strip_scores<operands.value, Vectors>(queries_ + first * key_stride_, query_units_ + first,
+                                                  words_in(key_operands_, score_size(job_.op)),
+                                                  scattered ? strip_keys_ : keys_, count, scores_,
+                                                  keys_ahead_);
+        });
+        for (int i = 0; rules.capped() && i < count * Vectors; ++i) scores_[i] = rules.cap(scores_[i]);
+        if (rules.adds_to_scores() || seen_by_all != seen_by_any) add_biases(first, Vectors, seen_by_any);
         Floats decay[Vectors];
-        tall_softmax<Vectors>(scores_, seen.count, maxima_ + first, sums_ + first, decay);
-        tall_values<Vectors>(scores_, seen, decay, job_.op.value_size(), out_ + first * value_stride_,
-                             values_ahead_);
+        strip_softmax<Vectors>(scores_, count, maxima_ + first, sums_ + first, decay);
+        with_operands(value_operands_, [&](auto operands) {
+            strip_values<operands.value, Vectors>(scores_, scattered ? strip_values_ : values_, count, decay,
+                                                  job_.op.value_size(), out_ + first * value_stride_,
+                                                  values_ahead_);
+        });
     }
 
     const SpanJob& job_;
     SpanReader reader_;
+    Operands key_operands_, value_operands_;
     int64_t rows_;
     int vectors_;
     int64_t key_stride_;
@@ -280,12 +249,14 @@ private:
     RowIndex* indices_;
     float* query_rows_;
     Floats* queries_;
+    Floats* query_units_;
+    RowsOfFloats key_pairs_, value_pairs_;
     Floats* out_;
     Floats* maxima_;
     Floats* sums_;
     Floats* scores_;
-    RowPointers keys_, values_;
-    RowPointers strip_keys_, strip_values_;
+    OperandRows keys_, values_;
+    OperandRows strip_keys_, strip_values_;
     Route key_route_, value_route_;
     Prefetcher keys_ahead_, values_ahead_;
 };

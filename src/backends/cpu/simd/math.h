@@ -25,8 +25,12 @@ TILEWISE_INLINE ExpParts exp_parts(Floats x) {
     return {Floats(Words(rounded) << 23), fraction, slope};
 }
 
-// For x <= 0. Gives exactly 1 for 0, and exactly 0 where the result would be subnormal, so for -inf too.
-TILEWISE_INLINE Floats exp_of_negative(Floats x) {
+// A row's maximum is raised only when a score passes it by this much, which spares most of the rescaling.
+constexpr float kHeadroom = 4;
+
+// e^x, for x <= kHeadroom. Gives exactly 1 for 0, and exactly 0 where the result would be subnormal, so for
+// -inf too.
+TILEWISE_INLINE Floats weight_of(Floats x) {
     const ExpParts parts = exp_parts(x);
     const Floats value = parts.power * (parts.fraction * parts.slope + 1.0F);
     return Floats(Ints(value) & ~(x < -87.0F));

@@ -29,6 +29,8 @@ TILEWISE_INLINE void store(float* target, Floats vector) {
     *reinterpret_cast<Unaligned*>(target) = vector;
 }
 
+TILEWISE_INLINE void add_to(float* target, Floats vector) { store(target, load(target) + vector); }
+
 TILEWISE_INLINE Floats splat(float value) { return value - Floats{}; }
 TILEWISE_INLINE Words splat_word(const void* source) { return load_as<uint32_t>(source) - Words{}; }
 TILEWISE_INLINE Floats select(Ints condition, Floats yes, Floats no) { return condition ? yes : no; }
@@ -81,30 +83,33 @@ TILEWISE_INLINE Floats alternate(Floats a, Floats b, std::integer_sequence<int, 
         a, b, (Lane & ~3) + (Lane & 1) * 2 + ((Lane & 2) != 0 ? kLanes : 0) + (Odd ? 1 : 0)...);
 }
 
-// Of Count vectors: lane i of the result is the sum of the lanes of vector i.
-template <int Count = kLanes>
+// Of Count vectors: lane i of the result is the sum of the lanes of vector i. The sum may be taken in two
+// steps: each of `vectors` is then what sum_each<Done> gave.
+template <int Count = kLanes, int Done = 1>
 TILEWISE_INLINE Floats sum_each(const Floats* vectors) {
-    if constexpr (Count == 1) {
+    if constexpr (Count == Done) {
         return vectors[0];
     } else {
-        const Floats a = sum_each<Count / 2>(vectors);
-        const Floats b = sum_each<Count / 2>(vectors + Count / 2);
+        const Floats a = sum_each<Count / 2, Done>(vectors);
+        const Floats b = sum_each<Count / 2, Done>(vectors + Count / 2 / Done);
         constexpr std::make_integer_sequence<int, kLanes> kEach;
         if constexpr (Count <= 4) return alternate<false>(a, b, kEach) + alternate<true>(a, b, kEach);
         return weave<Count / 2, false>(a, b) + weave<Count / 2, true>(a, b);
     }
 }
 
+// Combines all the lanes, and gives the result in each.
+template <int Step = kLanes / 2, class Combine>
+TILEWISE_INLINE Floats fold_lanes(Floats vector, Combine combine) {
+    vector = combine(weave<Step, false>(vector, vector), weave<Step, true>(vector, vector));
+    if constexpr (Step > 1) return fold_lanes<Step / 2>(vector, combine);
+    return vector;
+}
+
 inline float sum_lanes(Floats vector) {
     float sum = 0;
     for (int lane = 0; lane < kLanes; ++lane) sum += vector[lane];
     return sum;
-}
-
-inline float max_lane(Floats vector) {
-    float top = vector[0];
-    for (int lane = 1; lane < kLanes; ++lane) top = vector[lane] > top ? vector[lane] : top;
-    return top;
 }
 
 }  // namespace tilewise::cpu::TILEWISE_ISA

@@ -1,0 +1,63 @@
+// From the mergeable states of a tile's spans to its output rows.
+#pragma once
+
+#include "backends/cpu/kernels/prefetcher.h"
+#include "backends/cpu/simd/shorts.h"
+
+namespace tilewise::cpu::TILEWISE_ISA {
+
+inline float decay_to(float top, float score) { return score == top ? 1.0F : std::exp(score - top); }
+
+inline void merge_row(const RowStates& into, const RowStates& from, int64_t row) {
+    const float top = std::max(into.max[row], from.max[row]);
+    const float kept = decay_to(top, into.max[row]);
+    const float added = decay_to(top, from.max[row]);
+    into.max[row] = top;
+    into.sum[row] = into.sum[row] * kept + from.sum[row] * added;
+    float* out = into.out + row * into.stride;
+    const float* part = from.out + row * from.stride;
+    for (int64_t i = 0; i < into.stride; i += kLanes)
+        store(out + i, load(out + i) * kept + load(part + i) * added);
+}
+
+// Returns false, having written nothing, if the row is not finite.
+inline bool finish_row(const Attention& op, std::span<const RowStates> states, int64_t row, RowIndex index) {
+    const RowStates& state = states[0];
+    for (const RowStates& later : states.subspan(1)) merge_row(state, later, row);
+
+    const float sink = op.sink(index);
+    const float top = std::max(sink, state.max[row]);
+    const float kept = decay_to(top, state.max[row]);
+    const float total = state.sum[row] * kept + (op.sinks ? decay_to(top, sink) : 0.0F);
+    if (!std::isfinite(total)) return false;
+
+    float* out = state.out + row * state.stride;
+    const float share = total > 0 ? kept / total * op.value_descale(index) : 0.0F;
+    Floats largest{};
+    for (int64_t i = 0; i < state.stride; i += kLanes) {
+        // Adding zero clears the sign of a zero, which a hidden key could otherwise decide.
+        const Floats value = load(out + i) * share + 0.0F;
+        store(out + i, value);
+        largest = larger_magnitude(largest, value);
+    }
+    if (lane_bits(largest < kInfinity) != low_bits(kLanes)) return false;
+    op.write_row(index, out, op.lse && total > 0 ? top + std::log(total) : -kInfinity);
+    return true;
+}
+
+inline void merge_states(const Tile& tile, const RowStates& into, const RowStates& from) {
+    for (int64_t row = 0; row < tile.rows(); ++row) merge_row(into, from, row);
+}
+
+inline int64_t finish_rows(const Attention& op, const Plan& plan, const Tile& tile,
+                           std::span<const RowStates> states, int64_t first_row, int64_t end_row) {
+    int64_t redone = 0;
+    plan.for_each_row(op, tile, [&](int64_t row, int64_t /*place*/, RowIndex index) {
+        if (row < first_row || row >= end_row || finish_row(op, states, row, index)) return;
+        write_exact_row(op, index);
+        ++redone;
+    });
+    return redone;
+}
+
+}  // namespace tilewise::cpu::TILEWISE_ISA
