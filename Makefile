@@ -105,6 +105,7 @@ bench-scheduler: test-build
 	$(BUILD)/bin/scheduler_costs $(ARGS)
 
 bench-models: all $(VENV)/ready
+	@cmake --build $(BUILD) --target tilewise-step-timer
 	@$(VENV)/bin/python demo/get_llama_cpp.py $(BUILD)/demo llama-batched-bench
 	@$(VENV)/bin/python bench/whole_models/compare_models.py --tilewise $(BUILD)/bin/tilewise \
 		--program $(BUILD)/demo/llama.cpp-build/bin/llama-batched-bench --out $(BUILD)/bench-models $(ARGS)

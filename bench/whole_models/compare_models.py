@@ -6,30 +6,29 @@ import sys
 import tempfile
 from pathlib import Path
 
-from host import MODES, Host, require_simd
-from results import Round, Row, extrapolate, save, summarize, table
+import sampled_steps
+import whole_prompts
+from estimate import MICRO_BATCH, Cut
+from host import Host, require_simd
+from results import Row, save, summarize, table
 from shape_models import SHAPES, write_model
 
 
-def measure(host: Host, name: str, rounds: int, full_depth: bool, scratch: Path) -> list[Row]:
-    shape = SHAPES.get(name)
-    # Cuts would save little of a shallow model.
-    cut = shape is not None and not full_depth and sum(shape.cuts) < shape.layers / 1.5
-    if shape is None:
-        files = [Path(name).expanduser()]
+def measure(host: Host, name: str, arguments: argparse.Namespace, scratch: Path) -> list[Row]:
+    model, cut, window = Path(name).expanduser(), None, 0
+    if shape := SHAPES.get(name):
+        if not arguments.all_layers and not arguments.whole_prompts:
+            cut = Cut.of(shape.layers, shape.period)
+        model, window = write_model(name, cut.layers if cut else shape.layers, scratch), shape.window
+        with model.open("rb") as file:
+            os.fsync(file.fileno())  # or it would be written out during the timings
+    if arguments.whole_prompts:
+        rounds = whole_prompts.measure(host, model, arguments.rounds)
     else:
-        files = [write_model(name, layers, scratch) for layers in (shape.cuts if cut else [shape.layers])]
-    done: list[Round] = []
-    for index in range(rounds):
-        done.append({})
-        for mode in MODES[index % 3 :] + MODES[: index % 3]:
-            print(f"{name}: round {index + 1} of {rounds}, {mode}", file=sys.stderr, flush=True)
-            runs = [host.run(file, mode) for file in files]
-            done[-1][mode] = (
-                extrapolate(runs[0], runs[1], shape.cuts, shape.layers) if shape and cut else runs[0]
-            )
-    cuts = list(shape.cuts) if shape and cut else []
-    return [summarize(name, cuts, done, cell) for cell in done[0]["tilewise"].seconds]
+        rounds = sampled_steps.measure(
+            host, arguments.timer, model, cut, window, arguments.rounds, arguments.generation_rounds
+        )
+    return summarize(name, cut.layers if cut else None, rounds)
 
 
 def positive(word: str) -> int:
@@ -49,15 +48,27 @@ def read_arguments() -> argparse.Namespace:
         default=[512, 2048, 4096, 8192, 16384],
         help="lengths, with commas; generation is timed after each",
     )
-    parser.add_argument("--rounds", type=positive, default=7)
+    parser.add_argument("--rounds", type=positive, default=3, help="of prompts")
+    parser.add_argument("--generation-rounds", type=positive, default=7)
     parser.add_argument("--threads", type=positive, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--full-depth", action="store_true", help="never extrapolate from two cuts")
+    parser.add_argument("--all-layers", action="store_true", help="do not cut a shape's layers")
+    parser.add_argument(
+        "--whole-prompts",
+        action="store_true",
+        help="estimate nothing: run every token through every layer, and generate once a round",
+    )
+    parser.add_argument(
+        "--timer", type=Path, help="libtilewise-step-timer.so; by default, in the command's lib/"
+    )
     parser.add_argument("--program", type=Path, required=True, help="llama-batched-bench")
     parser.add_argument("--tilewise", type=Path, required=True, help="the command")
     parser.add_argument("--out", type=Path, required=True, help="the folder for the results")
     arguments = parser.parse_args()
     if not os.access(arguments.tilewise, os.X_OK):
         parser.error(f"--tilewise: there is no program {arguments.tilewise}")
+    if not arguments.whole_prompts and any(length % MICRO_BATCH for length in arguments.prompts):
+        parser.error(f"--prompts: without --whole-prompts, each must be a multiple of {MICRO_BATCH}")
+    arguments.timer = arguments.timer or arguments.tilewise.parent / "../lib/libtilewise-step-timer.so"
     for name in arguments.models:
         if name not in SHAPES and not Path(name).expanduser().is_file():
             parser.error(f"models: {name} is neither a file nor one of {', '.join(SHAPES)}")
@@ -69,8 +80,10 @@ def main() -> None:
     setup = {
         "llama_cpp": require_simd(arguments.program),
         "threads": arguments.threads,
-        "rounds": arguments.rounds,
+        "method": "whole prompts" if arguments.whole_prompts else "sampled steps",
     }
+    if not arguments.whole_prompts and not arguments.timer.is_file():
+        sys.exit(f"--timer: there is no file {arguments.timer}; `make bench-models` builds it")
     host = Host(arguments.program, arguments.tilewise, arguments.prompts, arguments.threads)
     try:
         arguments.out.mkdir(parents=True, exist_ok=True)
@@ -79,8 +92,8 @@ def main() -> None:
     rows: list[Row] = []
     for name in dict.fromkeys(arguments.models):
         with tempfile.TemporaryDirectory(dir=arguments.out) as scratch:
-            rows += measure(host, name, arguments.rounds, arguments.full_depth, Path(scratch))
-        save(rows, setup, arguments.out)  # after each model, since a whole run takes hours
+            rows += measure(host, name, arguments, Path(scratch))
+        save(rows, setup, arguments.out)  # after each model, so that a run may be stopped early
     print(f"\n{table(rows)}\nThe table, JSON and chart are in {arguments.out}")
 
 

@@ -7,9 +7,11 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, NoReturn
 
 STOCK_MODES = ("-fa on", "-fa off")
 MODES = (*STOCK_MODES, "tilewise")
@@ -34,6 +36,22 @@ class Run:
     peak_bytes: float
 
 
+# One run of each mode.
+Round = dict[str, Run]
+
+
+def in_turns(index: int) -> tuple[str, ...]:
+    """The order of the modes in a round."""
+    first = index % len(MODES)
+    return MODES[first:] + MODES[:first]
+
+
+def progress(title: str, rounds: int) -> Iterator[int]:
+    for index in range(rounds):
+        print(f"{title}: round {index + 1} of {rounds}", file=sys.stderr, flush=True)
+        yield index
+
+
 def require_simd(program: Path) -> str:
     """Returns llama.cpp's own list of what it was built for."""
     linked = subprocess.run(["ldd", program], capture_output=True, text=True).stdout
@@ -50,14 +68,23 @@ def require_simd(program: Path) -> str:
     return features
 
 
-def wait_for_peak_memory(process: subprocess.Popen[bytes]) -> int:
-    """From /proc, because a child's rusage starts from its parent's peak."""
-    peak = 0
-    while process.poll() is None:
-        if found := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text()):
-            peak = 1024 * int(found[1])
-        time.sleep(0.02)
-    return peak
+@dataclass(frozen=True)
+class Program:
+    """A running llama-batched-bench."""
+
+    title: str
+    process: subprocess.Popen[str]
+    input: IO[str]
+    output: IO[str]
+    log: Path
+
+    def peak_bytes(self) -> int:
+        """From /proc, because a child's rusage starts from its parent's peak. It is 0 after the exit."""
+        found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{self.process.pid}/status").read_text())
+        return 1024 * int(found[1]) if found else 0
+
+    def fail(self) -> NoReturn:
+        sys.exit(f"{self.log.read_text(errors='replace')[-2000:]}\nllama.cpp failed on {self.title}")
 
 
 @dataclass(frozen=True)
@@ -67,40 +94,49 @@ class Host:
     prompts: list[int]
     threads: int
 
-    def run(self, model: Path, mode: str, tries: int = 3) -> Run:
+    @contextmanager
+    def start(
+        self, model: Path, mode: str, flags: list[str], preload: Path | None = None
+    ) -> Iterator[Program]:
+        """On leaving, waits for the program, and checks that it ended well and did use the plugin."""
         command: list[object] = (
             [self.program, *mode.split()] if mode in STOCK_MODES else [self.tilewise, "run", self.program]
         )
         command += ["-m", model, "-t", self.threads, "-c", max(self.prompts) + GENERATED_TOKENS]
-        command += ["-npp", ",".join(map(str, self.prompts)), "-ntg", GENERATED_TOKENS, "-npl", 1]
-        command += ["--output-format", "jsonl"]
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            open(Path(scratch) / "log", "w+", errors="replace") as log,
-        ):
+        command += ["-npl", 1, "--output-format", "jsonl", *flags]
+        with tempfile.TemporaryDirectory() as scratch, open(Path(scratch) / "log", "w") as log:
             stats = Path(scratch) / "stats.json"
             environment = os.environ | {"TILEWISE_STATS": str(stats)}
-            process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, env=environment)
-            peak_bytes = wait_for_peak_memory(process)
-            log.seek(0)
-            output = log.read()
-            rows = [json.loads(row) for row in re.findall(r'\{"n_kv_max".*\}', output)]
-            if process.returncode == 0 and len(rows) < len(self.prompts) and tries > 1:
-                return self.run(model, mode, tries - 1)  # llama.cpp may exit before its log is written
-            if process.returncode != 0 or len(rows) != len(self.prompts):
-                sys.exit(f"{output[-2000:]}\nllama.cpp failed on {model} ({mode})")
+            if preload is not None:
+                # Through a link, since LD_PRELOAD cannot hold a path with spaces.
+                link = Path(scratch) / "preload.so"
+                link.symlink_to(preload.resolve())
+                environment["LD_PRELOAD"] = f"{link} {os.environ.get('LD_PRELOAD', '')}".strip()
+            pipe = subprocess.PIPE
+            process = subprocess.Popen(
+                list(map(str, command)), stdin=pipe, stdout=pipe, stderr=log, env=environment, text=True
+            )
+            assert process.stdin and process.stdout
+            program = Program(f"{model} ({mode})", process, process.stdin, process.stdout, Path(log.name))
+            try:
+                yield program
+            except BaseException:
+                process.kill()
+                raise
+            finally:
+                with suppress(BrokenPipeError):
+                    program.input.close()
+                process.wait()
+                program.output.close()
+            if process.returncode != 0:
+                program.fail()
             if mode not in STOCK_MODES:
                 self.report_use(stats)
-        seconds = {
-            Cell(stage, row["pp"]): row[field]
-            for stage, field in (("prompt", "t_pp"), ("generation", "t_tg"))
-            for row in rows
-        }
-        return Run(seconds, peak_bytes)
 
     def report_use(self, stats: Path) -> None:
         ops = json.loads(stats.read_text())["ops"]
         if not ops:
             sys.exit(f"The plugin was not used. To see why, run: {self.tilewise} doctor {self.program}")
+        print(f"  The plugin ran: {json.dumps(ops)}", file=sys.stderr)
         if not any("matmul" in op for device in ops.values() for op in device):
             print("  The plugin took no weight product; docs/llama-cpp.md says when.", file=sys.stderr)

@@ -24,9 +24,9 @@ class Shape:
     experts_used: int = 0
 
     @property
-    def cuts(self) -> tuple[int, int]:
-        """Two depths to extrapolate from. Each holds whole periods of windowed and full layers."""
-        return {"gemma3": (6, 12), "gpt-oss": (2, 4)}.get(self.arch, (1, 4))
+    def period(self) -> int:
+        """After this many layers, the pattern of windowed and full ones repeats."""
+        return {"gemma3": 6, "gpt-oss": 2}.get(self.arch, 1)
 
 
 SHAPES = {
@@ -53,11 +53,13 @@ class Model:
     def norm(self, name: str, size: int) -> None:
         self.floats(f"{name}.weight", size, mean=1.0)
 
-    def matrix(self, name: str, *dims: int, kind: Type | None = None) -> None:
+    def matrix(self, name: str, *dims: int, kind: Type | None = None, spread: float | None = None) -> None:
         """Blocks drawn at random from a small quantized pool: much quicker than quantizing all."""
         kind = kind or self.shape.weights
         block, _ = gguf.GGML_QUANT_SIZES[kind]
-        pool = gguf.quantize(self.rng.normal(0, dims[-1] ** -0.5, (8192, block)).astype(np.float32), kind)
+        pool = gguf.quantize(
+            self.rng.normal(0, spread or dims[-1] ** -0.5, (8192, block)).astype(np.float32), kind
+        )
         picks = self.rng.integers(len(pool), size=(*dims[:-1], dims[-1] // block), dtype=np.uint16)
         self.writer.add_tensor(f"{name}.weight", pool[picks].reshape(*dims[:-1], -1), raw_dtype=kind)
 
@@ -124,7 +126,8 @@ class Model:
     def write(self, layers: int, vocab: int) -> None:
         s = self.shape
         self.metadata(layers, vocab)
-        self.matrix("token_embd", vocab, s.width, kind=Type.Q8_0)
+        # Small embeddings would drown in attention's output, and a batch would crowd into a few experts.
+        self.matrix("token_embd", vocab, s.width, kind=Type.Q8_0, spread=4.0)
         self.norm("output_norm", s.width)
         if s.arch == "gpt-oss":
             self.matrix("output", vocab, s.width, kind=Type.Q8_0)
@@ -137,9 +140,9 @@ class Model:
         self.writer.close()
 
 
-def write_model(name: str, layers: int, folder: Path) -> Path:
-    """Keeps this many layers. The vocabulary shrinks in proportion, so that time is linear in the layers."""
+def write_model(name: str, layers: int, folder: Path, vocab: int | None = None) -> Path:
+    """Keeps this many layers."""
     shape = SHAPES[name]
-    path = folder / f"{name}-{layers}.gguf"
-    Model(path, shape).write(layers, shape.vocab * layers // shape.layers // 64 * 64)
+    path = folder / f"{name}.gguf"
+    Model(path, shape).write(layers, vocab or shape.vocab)
     return path

@@ -95,6 +95,6 @@ def test_the_benchmark_refuses_a_baseline_without_simd(execute, build, programs,
 
 
 def test_expert_products_are_taken(tilewise, programs, stats, tmp_path):
-    model = write_model("qwen3moe-30b", 1, tmp_path)
+    model = write_model("qwen3moe-30b", 1, tmp_path, vocab=1024)
     assert tilewise("run", programs / "llama-bench", "-m", model, *BENCH).returncode == 0
     assert stats()["ops"]["cpu"]["expert_matmul"] == 3 * 3
