@@ -54,6 +54,8 @@ if(TILEWISE_CUDA)
     find_package(CUDAToolkit 12.3 REQUIRED)
 endif()
 
+include(src/backends/cpu/isa/sets.cmake)
+
 add_subdirectory(src)
 add_subdirectory(bench)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")

@@ -16,7 +16,7 @@ namespace tilewise::cli {
 namespace {
 
 void print_entry(std::string_view name, std::string_view detail) {
-    std::cout << "  " << std::left << std::setw(9) << name << ' ' << detail << '\n' << std::flush;
+    std::cout << "  " << std::left << std::setw(11) << name << ' ' << detail << '\n' << std::flush;
 }
 
 // With the commonest cache. Other kinds of op are tested at their first use.

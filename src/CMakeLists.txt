@@ -1,10 +1,9 @@
 # Each compiles the same headers for another target.
-set(kernel_files portable.cpp)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    list(APPEND kernel_files avx512.cpp avx_vnni.cpp avx2.cpp)
-endif()
-list(TRANSFORM kernel_files PREPEND backends/cpu/isa/)
+list(TRANSFORM kernel_sets REPLACE ".+" "backends/cpu/isa/\\0.cpp" OUTPUT_VARIABLE kernel_files)
 set_source_files_properties(${kernel_files} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# On Arm, GCC hoists a tile's loads before it assigns registers, and then spills them.
+set_source_files_properties(backends/cpu/isa/neon.cpp PROPERTIES
+                            COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 
 # The whole engine, which the shared library, the plugin, the command and the tests each link in.
 add_library(tilewise_objects OBJECT
@@ -59,6 +58,10 @@ add_library(tilewise_objects OBJECT
     schedule/tuning_file.cpp)
 target_include_directories(tilewise_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(tilewise_objects PRIVATE TILEWISE_VERSION="${PROJECT_VERSION}")
+foreach(name IN LISTS kernel_sets)
+    string(TOUPPER ${name} name)
+    target_compile_definitions(tilewise_objects PRIVATE TILEWISE_HAS_${name})
+endforeach()
 target_link_libraries(tilewise_objects PRIVATE OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json)
 
 if(TILEWISE_VULKAN)

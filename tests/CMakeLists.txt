@@ -2,14 +2,8 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
+# What can differ between processors.
 add_executable(tilewise_tests
-    support/wide_kernels.cpp
-    api/batch_arguments_test.cpp
-    api/buffers_test.cpp
-    api/c_api_test.cpp
-    api/graphs_test.cpp
-    api/matmul_test.cpp
-    api/plans_test.cpp
     backends/conformance/append_test.cpp
     backends/conformance/batch_invariance_test.cpp
     backends/conformance/batches_test.cpp
@@ -23,14 +17,8 @@ add_executable(tilewise_tests
     backends/conformance/properties_test.cpp
     backends/conformance/row_ops_test.cpp
     backends/conformance/terms_test.cpp
-    backends/cpu/workspace_test.cpp
-    core/attention_test.cpp
+    backends/cpu/instruction_sets_test.cpp
     core/codec_test.cpp
-    plan/batches_test.cpp
-    plan/planner_test.cpp
-    schedule/graphs_test.cpp
-    schedule/scheduler_test.cpp
-    schedule/settings_test.cpp
     support/allocations.cpp
     support/backends.cpp
     support/batch.cpp
@@ -42,13 +30,33 @@ add_executable(tilewise_tests
     support/random_problem.cpp)
 target_include_directories(tilewise_tests PRIVATE .)
 target_link_libraries(tilewise_tests PRIVATE tilewise_bench GTest::gtest GTest::gmock rapidcheck OpenMP::OpenMP_CXX)
-# Quicker to build. GCC also warns that the wide kernels' vectors have no standard way to be passed.
-target_compile_options(tilewise_tests PRIVATE -O1 -Wno-psabi)
-# In loops that are not unrolled, GCC cannot see that the first pass sets each sum.
-set_source_files_properties(support/wide_kernels.cpp PROPERTIES
-    SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+# Quicker to build.
+target_compile_options(tilewise_tests PRIVATE -O1)
+include(support/emulated_kernels.cmake)
 # Seen from the same file, its operator new would be inlined, and would not seem to match `delete`.
 set_source_files_properties(support/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(CMAKE_CROSSCOMPILING)
+    # `make test-processors` optimizes little, to build quickly, but the kernels under test are built as a user's are.
+    set_property(SOURCE ../src/backends/cpu/isa/neon.cpp TARGET_DIRECTORY tilewise_objects
+                 APPEND PROPERTY COMPILE_OPTIONS -O3)
+    target_compile_options(tilewise_tests PRIVATE -Wno-psabi)  # a note on how GCC 9 passed pairs of floats
+    return()
+endif()
+
+target_sources(tilewise_tests PRIVATE
+    api/batch_arguments_test.cpp
+    api/buffers_test.cpp
+    api/c_api_test.cpp
+    api/graphs_test.cpp
+    api/matmul_test.cpp
+    api/plans_test.cpp
+    backends/cpu/workspace_test.cpp
+    core/attention_test.cpp
+    plan/batches_test.cpp
+    plan/planner_test.cpp
+    schedule/graphs_test.cpp
+    schedule/scheduler_test.cpp
+    schedule/settings_test.cpp)
 if(TARGET tilewise_child_process)
     target_sources(tilewise_tests PRIVATE ggml/child_process_test.cpp)
     target_link_libraries(tilewise_tests PRIVATE tilewise_child_process)
@@ -69,16 +77,6 @@ if(TILEWISE_CUDA)
     add_subdirectory(backends/cuda)
 endif()
 if(TILEWISE_SANITIZE)
-    # Two files have the kernels with 16 lanes. Instrumenting one takes a minute, so only the one that is nearer to
-    # what this processor runs gets that.
-    include(CheckCXXSourceRuns)
-    check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"avx512vl\"); }" TILEWISE_RUNS_AVX512)
-    if(TILEWISE_RUNS_AVX512)
-        set_property(SOURCE support/wide_kernels.cpp APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
-    else()
-        set_property(SOURCE ../src/backends/cpu/isa/avx512.cpp TARGET_DIRECTORY tilewise_objects
-                     APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=all)
-    endif()
     # A sanitized process is slow to start, so each takes many tests.
     foreach(shard RANGE 6)
         add_test(NAME shard_${shard} COMMAND tilewise_tests --gtest_brief=1)

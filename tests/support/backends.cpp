@@ -2,23 +2,59 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/reference/reference_backend.h"
+#include "core/error.h"
 
-namespace tilewise::cpu {
-extern const KernelSet kWideKernels;
-}  // namespace tilewise::cpu
+namespace tilewise::cpu::simde {
+extern const KernelSet kAvx512Bf16Kernels;
+extern const KernelSet kAvx512Kernels;
+extern const KernelSet kAvxVnniKernels;
+extern const KernelSet kAvx2Kernels;
+}  // namespace tilewise::cpu::simde
 
 namespace tilewise::test {
 
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kIsSanitized = true;
+#else
+constexpr bool kIsSanitized = false;
+#endif
+
+std::vector<const cpu::KernelSet*> emulated_kernels() {
+    return {
+#ifdef TILEWISE_EMULATES_AVX512
+        &cpu::simde::kAvx512Bf16Kernels,
+        &cpu::simde::kAvx512Kernels,
+#endif
+#ifdef TILEWISE_EMULATES_AVX_VNNI
+        &cpu::simde::kAvxVnniKernels,
+#endif
+#ifdef TILEWISE_EMULATES_AVX2
+        &cpu::simde::kAvx2Kernels,
+#endif
+    };
+}
+
 std::vector<BackendUnderTest> fast_backends() {
     std::vector<BackendUnderTest> backends;
-    const auto add = [&](const cpu::KernelSet* kernels) {
-        backends.push_back({"cpu_" + std::string(kernels->name),
-                            [=] { return std::make_unique<cpu::CpuBackend>(*kernels); }});
+    const cpu::KernelSet* last = nullptr;
+    const auto add = [&](const cpu::KernelSet* kernels, std::string_view suffix) {
+        Draws draws;
+        if (last != nullptr && last->multiplies_bf16 &&
+            last->products.multiply == kernels->products.multiply) {
+            // The same code again without bf16's instructions, so the random problems go where that shows.
+            if (kIsSanitized) return;
+            draws.only_bf16_keys = true;
+            draws.most_products /= 4;
+        }
+        last = kernels;
+        backends.push_back({.name = text("cpu_", kernels->name, suffix),
+                            .make = [=] { return std::make_unique<cpu::CpuBackend>(*kernels); },
+                            .draws = draws});
     };
     for (const cpu::InstructionSet& set : cpu::instruction_sets()) {
-        if (set.supported) add(set.kernels);
+        if (set.supported) add(set.kernels, "");
     }
-    add(&cpu::kWideKernels);
+    for (const cpu::KernelSet* kernels : emulated_kernels()) add(kernels, "_on_simde");
     std::ranges::copy(gpu_backends(), std::back_inserter(backends));
     return backends;
 }

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "backends/backend.h"
+#include "backends/cpu/kernel_set.h"
 #include "support/random_problem.h"
 
 namespace tilewise::test {
@@ -30,7 +31,10 @@ struct BackendUnderTest {
 std::optional<Device> gpu_under_test();
 std::vector<BackendUnderTest> gpu_backends();
 
-// Those, and every instruction set that this machine has.
+// The x86 sets that the building machine lacks, compiled over SIMDe.
+std::vector<const cpu::KernelSet*> emulated_kernels();
+
+// The GPU, every instruction set that this machine has, and the emulated ones.
 std::vector<BackendUnderTest> fast_backends();
 
 // For code that all instruction sets share.

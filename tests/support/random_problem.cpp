@@ -141,6 +141,12 @@ void pick_formats(Sizes& sizes, int64_t odds) {
         sizes.q = narrow ? pick_from({f16, f16, bf16, f32}) : pick_from({bf16, bf16, f16});
         return;
     }
+    if (current_draws.only_bf16_keys) {
+        sizes.k = bf16;
+        sizes.v = one_in(odds) ? pick_cache() : bf16;
+        sizes.q = one_in(4) ? pick_float() : bf16;
+        return;
+    }
     sizes.k = one_in(4) ? f32 : pick_cache();
     sizes.v = one_in(odds) ? pick_cache() : sizes.k;
     sizes.q = one_in(4) ? pick_float() : f32;

@@ -12,7 +12,9 @@ using Batches = BackendTest;
 
 TEST_P(Batches, MatchFloat64InAnyLayout) {
     Report seen;
+    int64_t cases = 0;
     EXPECT_TRUE(rc::check([&] {
+        ++cases;
         const Batch batch = random_batch(random_sequences());
         RC_LOG() << describe(batch.op) << '\n';
         const Report report = run(batch.op, pick_threads());
@@ -24,7 +26,7 @@ TEST_P(Batches, MatchFloat64InAnyLayout) {
         seen.tall_tiles += report.tall_tiles;
         seen.split_tiles += report.split_tiles;
     }));
-    EXPECT_GT(std::min({seen.low_tiles, seen.tall_tiles, seen.split_tiles}), 50)
+    EXPECT_GT(std::min({seen.low_tiles, seen.tall_tiles, seen.split_tiles}), least_visits(cases))
         << "the batches no longer reach every path";
 }
 

@@ -58,7 +58,9 @@ TEST_P(Plans, MadeAheadDoWhatTheCallDoes) {
 
 TEST_P(Plans, ForMostKeysServeAnyShorterSequences) {
     int64_t split_tiles = 0;
+    int64_t cases = 0;
     EXPECT_TRUE(rc::check([&] {
+        ++cases;
         const Batch batch = random_batch(random_sequences(false));
         RC_LOG() << describe(batch.op) << '\n';
         const auto spare = pick_from<int64_t>({0, 1, pick(2, 300), 20'000});
@@ -70,7 +72,7 @@ TEST_P(Plans, ForMostKeysServeAnyShorterSequences) {
         RC_ASSERT(report.rows_redone == 0);
         split_tiles += report.split_tiles;
     }));
-    EXPECT_GT(split_tiles, 50) << "the plans no longer have splits to refit";
+    EXPECT_GT(split_tiles, least_visits(cases)) << "the plans no longer have splits to refit";
 }
 
 TEST_P(Plans, ServeEveryLayerAfterThePlannedTensorsAreGone) {

@@ -15,7 +15,9 @@ Techniques pick_techniques() { return {pick(0, 7) != 7, pick(0, 7) != 7, pick(0,
 
 TEST_P(Properties, MatchFloat64) {
     Report seen;
+    int64_t cases = 0;
     EXPECT_TRUE(rc::check([&] {
+        ++cases;
         const Problem problem = random_problem();
         RC_LOG() << describe(problem.op) << '\n';
         const int threads = pick_threads();
@@ -33,7 +35,7 @@ TEST_P(Properties, MatchFloat64) {
     }));
     for (const int64_t count : {seen.low_tiles, seen.tall_tiles, seen.split_tiles, seen.blocks.hidden,
                                 seen.blocks.clear, seen.blocks.mixed}) {
-        EXPECT_GT(count, 50) << "the problems no longer reach every path";
+        EXPECT_GT(count, least_visits(cases)) << "the problems no longer reach every path";
     }
 }
 

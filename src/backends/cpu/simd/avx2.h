@@ -93,8 +93,10 @@ constexpr bool kHasBf16Dots = false;
 Floats dot_bf16(Floats sums, Words a, Words b);
 
 template <class Vector>
-TILEWISE_INLINE void keep_in_register(Vector& vector) {
+TILEWISE_INLINE void keep_in_register([[maybe_unused]] Vector& vector) {
+#ifndef SIMDE_VERSION
     asm("" : "+x"(vector));
+#endif
 }
 
 }  // namespace tilewise::cpu::TILEWISE_ISA

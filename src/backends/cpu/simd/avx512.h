@@ -71,13 +71,19 @@ constexpr bool kHasBf16Dots = true;
 
 // In assembly, so that the file's target can leave bf16 out and serve processors with and without it.
 TILEWISE_INLINE Floats dot_bf16(Floats sums, Words a, Words b) {
+#ifdef SIMDE_VERSION
+    return simde_mm512_dpbf16_ps(sums, simde__m512bh(a), simde__m512bh(b));
+#else
     asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
     return sums;
+#endif
 }
 
 template <class Vector>
-TILEWISE_INLINE void keep_in_register(Vector& vector) {
+TILEWISE_INLINE void keep_in_register([[maybe_unused]] Vector& vector) {
+#ifndef SIMDE_VERSION
     asm("" : "+v"(vector));
+#endif
 }
 
 }  // namespace tilewise::cpu::TILEWISE_ISA
