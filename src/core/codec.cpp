@@ -105,6 +105,8 @@ void encode_row(Format format, const float* values, int64_t count, std::byte* ta
     } else if (format == Format::bf16 && stride == 2) {
         // With the format and stride fixed, the compiler vectorizes the loop.
         for (int64_t i = 0; i < count; ++i) encode_value(Format::bf16, values[i], target + 2 * i);
+    } else if (format == Format::f16 && stride == 2) {
+        for (int64_t i = 0; i < count; ++i) write_unaligned(target + 2 * i, float_to_f16(values[i]));
     } else if (!info(format).quantized()) {
         for (int64_t i = 0; i < count; ++i) encode_value(format, values[i], target + i * stride);
     } else {

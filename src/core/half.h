@@ -16,19 +16,22 @@ inline float f16_to_float(uint16_t half) {
     return std::bit_cast<float>(sign | bits);
 }
 
+// Without branches, so that a loop over it is vectorized.
 inline uint16_t float_to_f16(float value) {
     const auto bits = std::bit_cast<uint32_t>(value);
-    const uint32_t sign = (bits >> 16) & 0x8000U;
-    const uint32_t magnitude = bits & 0x7fffffffU;
-    if (magnitude > 0x7f800000U) return static_cast<uint16_t>(sign | 0x7e00U);
-    if (magnitude >= std::bit_cast<uint32_t>(65520.0F)) return static_cast<uint16_t>(sign | 0x7c00U);
-    if (magnitude < std::bit_cast<uint32_t>(0x1p-14F)) {
-        // Floats near one half are 2^-24 apart, as subnormal halves are, so the addition does the rounding.
-        const auto rounded = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F);
-        return static_cast<uint16_t>(sign | (rounded - std::bit_cast<uint32_t>(0.5F)));
-    }
-    const uint32_t rounded = magnitude + 0xfffU + ((magnitude >> 13) & 1U);
-    return static_cast<uint16_t>(sign | ((rounded - ((127U - 15U) << 23)) >> 13));
+    const auto magnitude = static_cast<int32_t>(bits & 0x7fffffffU);
+    const auto choose = [&](float below, uint32_t small, uint32_t large) {
+        const uint32_t is_small = static_cast<uint32_t>((magnitude - std::bit_cast<int32_t>(below)) >> 31);
+        return (small & is_small) | (large & ~is_small);
+    };
+    // Floats near one half are 2^-24 apart, as subnormal halves are, so the addition does the rounding.
+    const uint32_t subnormal =
+        std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - std::bit_cast<uint32_t>(0.5F);
+    const uint32_t normal =
+        ((bits & 0x7fffffffU) + 0xfffU + ((bits >> 13) & 1U) - ((127U - 15U) << 23)) >> 13;
+    const uint32_t beyond = magnitude > 0x7f800000 ? 0x7e00U : 0x7c00U;
+    return static_cast<uint16_t>(((bits >> 16) & 0x8000U) |
+                                 choose(0x1p-14F, subnormal, choose(65520.0F, normal, beyond)));
 }
 
 inline float bf16_to_float(uint16_t half) { return std::bit_cast<float>(uint32_t{half} << 16); }
