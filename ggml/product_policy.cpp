@@ -46,9 +46,11 @@ bool ggml_has(std::string_view name) {
     return false;
 }
 
-// The products have been timed against ggml's only where both use AVX2 and nothing newer.
+// Against ggml's, with whole models.
 bool has_been_timed() {
-    return cpu::best_kernels().name == "avx2" && ggml_has("AVX2") && !ggml_has("AVX_VNNI");
+    const std::string_view ours = cpu::best_kernels().name;
+    if (ours == "avx512_bf16") return ggml_has("AVX2") && !ggml_has("AMX_INT8");
+    return ours == "avx2" && ggml_has("AVX2") && !ggml_has("AVX_VNNI");
 }
 
 // One that comes first, such as BLAS, would get the products of any weights that are not repacked.

@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstdio>
 #include <random>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "child_process.h"
+#include "core/scratch.h"
 #include "node_view.h"
 #include "trial_api.h"
 #include "weight_buffers.h"
@@ -20,12 +22,27 @@ namespace {
 constexpr int64_t kOutputs = 512;
 constexpr int64_t kInputs = 2048;
 constexpr int64_t kDistinctRows = 16;  // quantizing is slow
-constexpr int kRounds = 7;
+constexpr int kRounds = 15;
+// With one token both sides wait for memory, and noise must not decide the tie.
+constexpr double kTie = 1.1;
 constexpr std::chrono::seconds kTimeLimit{10};
 
 void fill_with_noise(float* values, int64_t count) {
     std::minstd_rand random(count);
     std::generate_n(values, count, [&] { return std::uniform_real_distribution<float>(-1, 1)(random); });
+}
+
+// A model's weights come from memory. From a cache, one token would time only how they are unpacked.
+void evict(const void* data, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += kCacheLine) {
+        [[maybe_unused]] const std::byte* line = static_cast<const std::byte*>(data) + at;
+#if defined(__x86_64__)
+        __builtin_ia32_clflush(line);
+#elif defined(__aarch64__)
+        asm volatile("dc civac, %0" : : "r"(line) : "memory");
+#endif
+    }
+    std::atomic_thread_fence(std::memory_order_seq_cst);
 }
 
 // Both round their inputs to int8, each in its own way.
@@ -78,6 +95,8 @@ public:
         Clock::duration ours = Clock::duration::max();
         Clock::duration theirs = ours;
         for (int round = 0; round < kRounds; ++round) {
+            evict(weights->data, weights_.size());
+            evict(weights_.data(), weights_.size());
             const Clock::time_point start = Clock::now();
             api_.backend_graph_compute(cpu_, graph);
             const Clock::time_point between = Clock::now();
@@ -85,7 +104,8 @@ public:
             ours = std::min(ours, Clock::now() - between);
             theirs = std::min(theirs, between - start);
         }
-        return ours < theirs && agree(results, static_cast<const float*>(out->data));
+        return ours < theirs * (tokens == 1 ? kTie : 1) &&
+               agree(results, static_cast<const float*>(out->data));
     }
 
 private:
