@@ -38,7 +38,7 @@ conda_install = command -v micromamba >/dev/null || { echo "These tests need mic
 	micromamba create --yes --quiet --channel conda-forge --prefix
 
 .PHONY: all run packages test test-build test-sanitized newer-mesa test-vulkan test-cuda gpu-check hosts test-hosts \
-	test-pytorch test-wheel bench-pytorch bench-scheduler bench-models tidy lint demo clean
+	test-pytorch test-wheel bench-pytorch bench-peers bench-scheduler bench-models tidy lint demo clean
 .NOTPARALLEL:
 
 all:
@@ -100,6 +100,10 @@ test-wheel: test-build
 
 bench-pytorch: test-build $(VENV)/pytorch
 	$(WITH_PACKAGE) $(VENV)/bin/python bench/beside_pytorch.py
+
+bench-peers: all $(VENV)/pytorch
+	@$(VENV)/bin/python demo/get_llama_cpp.py $(BUILD)/demo llama-batched-bench
+	@$(VENV)/bin/python bench/beside_peers.py --build $(BUILD) --ggml $(BUILD)/demo/llama.cpp-build/bin/libggml.so $(ARGS)
 
 bench-scheduler: test-build
 	$(BUILD)/bin/scheduler_costs $(ARGS)

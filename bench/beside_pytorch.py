@@ -3,13 +3,13 @@
 import argparse
 import itertools
 import statistics
-import time
 import timeit
 from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch.nn import functional
+from turns import COLD_BYTES, Turns
 
 import tilewise
 
@@ -24,29 +24,7 @@ BATCHES = {
     "prefill-2k": (2048, 2048),
 }
 
-# A model's layers evict one another from the processor's caches, so decode cycles through this much.
-COLD_BYTES = 192 << 20
 LEAST_ROUNDS = 5
-
-
-def medians(
-    ours: Callable[[], object], theirs: Callable[[], object], seconds: float
-) -> tuple[float, float, float]:
-    """The two times, and their ratio within a round."""
-    rounds: list[list[float]] = []
-    while len(rounds) <= LEAST_ROUNDS or sum(map(sum, rounds)) < seconds:
-        times = [0.0, 0.0]
-        for index, run in sorted(enumerate([ours, theirs]), reverse=len(rounds) % 2 == 1):
-            start = time.perf_counter()
-            run()
-            times[index] = time.perf_counter() - start
-        rounds.append(times)
-    timed = rounds[1:]
-    return (
-        statistics.median(a for a, _ in timed),
-        statistics.median(b for _, b in timed),
-        statistics.median(b / a for a, b in timed),
-    )
 
 
 def compare(
@@ -65,7 +43,12 @@ def compare(
         partial(run, functional.scaled_dot_product_attention),
     )
     torch.testing.assert_close(ours()[0], theirs()[0], atol=2e-2, rtol=2e-2)
-    our_time, their_time, ratio = medians(ours, theirs, seconds)
+    turns = Turns({"ours": ours, "theirs": theirs}, LEAST_ROUNDS, seconds)
+    our_time, their_time, ratio = (
+        turns.seconds("ours"),
+        turns.seconds("theirs"),
+        turns.ratio("theirs", "ours"),
+    )
     scale = 1e3 / len(layers)
     print(f"{name:30} {our_time * scale:11.3f} {their_time * scale:11.3f} {ratio:8.2f}x", flush=True)
 

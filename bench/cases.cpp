@@ -1,5 +1,6 @@
 #include "bench/cases.h"
 
+#include <algorithm>
 #include <charconv>
 #include <vector>
 
@@ -7,14 +8,29 @@
 
 namespace tilewise::bench {
 
+namespace {
+
+// A name that ends in a colon takes a number.
+constexpr std::array<std::pair<std::string_view, Pattern>, 6> kPatterns{
+    {{"none", Pattern::none},
+     {"causal", Pattern::causal},
+     {"blocks", Pattern::blocks},
+     {"window:", Pattern::window},
+     {"slots:", Pattern::slots},
+     {"interleaved:", Pattern::interleaved}}};
+
+}  // namespace
+
+std::string words_for(MaskShape mask) {
+    const auto name =
+        std::ranges::find(kPatterns, mask.pattern, [](const auto& named) { return named.second; })->first;
+    return name.ends_with(':') ? text(name, mask.number) : text(name);
+}
+
 MaskShape parse_mask(std::string_view argument, std::string_view words) {
-    if (words == "none") return {Pattern::none};
-    if (words == "causal") return {Pattern::causal};
-    if (words == "blocks") return {Pattern::blocks};
-    for (const auto& [prefix, pattern] : {std::pair<std::string_view, Pattern>{"window:", Pattern::window},
-                                          {"slots:", Pattern::slots},
-                                          {"interleaved:", Pattern::interleaved}}) {
-        if (!words.starts_with(prefix)) continue;
+    for (const auto& [prefix, pattern] : kPatterns) {
+        if (!prefix.ends_with(':') && words == prefix) return {pattern};
+        if (!prefix.ends_with(':') || !words.starts_with(prefix)) continue;
         int32_t number = 0;
         const auto [end, error] =
             std::from_chars(words.data() + prefix.size(), words.data() + words.size(), number);
@@ -80,6 +96,9 @@ std::span<const Case> paged_cases() {
             add(text("serving-", decodes), models[2], decodes, 2048, {16});
             add(text("serving-", decodes, "-and-prefill"), models[2], decodes, 2048, {16, 1, 256});
         }
+        add("long-160k", models[0], 1, 163'840, {.page_size = 256, .fewer_keys = 16'384});
+        add("long-160k-in-a-window", models[0], 1, 163'840,
+            {.page_size = 256, .window = 4096, .fewer_keys = 16'384});
         return cases;
     }();
     return kCases;

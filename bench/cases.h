@@ -24,6 +24,7 @@ struct MaskShape {
 
 // From "causal", "window:1024" and so on. Throws InvalidArgument, naming `argument`.
 MaskShape parse_mask(std::string_view argument, std::string_view words);
+std::string words_for(MaskShape mask);
 
 // With a page size, `queries` sequences decode one token each. A lone one has `keys` keys, and a batch up to
 // that.
@@ -31,6 +32,8 @@ struct Paging {
     int64_t page_size = 0;
     int64_t table_factor = 1;  // how many times wider than needed the page table is
     int64_t prefill = 0;       // the tokens of one more sequence, which has as many in the cache already
+    int64_t window = 0;        // a rule, with no mask
+    int64_t fewer_keys = 0;    // what a lone sequence has in the baseline
 };
 
 struct Case {

@@ -66,8 +66,11 @@ void describe_pages(const Case& shape, Workload& work) {
     op.key_sequences.lengths = make_indices(work.store, keys, {batches});
     op.key_sequences.page_table = make_indices(work.store, table, {batches, width});
     op.rules.causal = true;
+    if (paging.window > 0) op.rules.window_left = paging.window;
     for (int64_t batch = 0; batch < batches; ++batch) {
-        work.visible_keys += keys[batch];
+        work.visible_keys += op.keys_allowed_by_rules(batch, 0)
+                                 .hull(op.keys_allowed_by_rules(batch, op.queries(batch) - 1))
+                                 .size();
         for (int64_t token = 0; token < op.queries(batch); ++token)
             work.visible_cells += op.keys_allowed_by_rules(batch, token).size();
     }
@@ -79,6 +82,11 @@ std::vector<Attention> baseline_of(const Case& shape, const Attention& op) {
         return {with_sequences(op, 0, shape.queries), with_sequences(op, shape.queries, 1)};
     if (paging.page_size == 0 || shape.queries > 1) return {};
     Attention plain = op;
+    if (paging.fewer_keys > 0) {
+        plain.key_sequences.lengths.reset();
+        plain.key_sequences.page_table->shape[3] = paging.fewer_keys / paging.page_size;
+        return {plain};
+    }
     if (paging.table_factor > 1) {
         plain.key_sequences.page_table->shape[3] /= paging.table_factor;
         return {plain};

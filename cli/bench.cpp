@@ -36,8 +36,8 @@ void print_heading(const BenchOptions& options, const Backend& backend) {
     bench::warn_if_imitated(backend);
     if (paged)
         std::puts(
-            "cost: the time over that with a contiguous cache, a tight page table, or the batch's parts run "
-            "apart");
+            "cost: the time over that with a contiguous cache, a tight page table, a tenth of the keys, or "
+            "the batch's parts run apart");
     if (compares) std::puts("gain: how many times faster the case runs with nothing turned off");
     std::printf("\n%-26s %9s %9s %9s %8s %8s%s%s\n", "case", "ms", "floor ms", "of floor", "skipped", "error",
                 compares ? "     gain" : "", paged ? "     cost" : "");
@@ -75,6 +75,16 @@ Json as_json(const bench::Case& shape, const Measurement& result) {
               {"error", result.accuracy.overall},
               {"correct", result.correct},
               {"blocks", {{"hidden", blocks.hidden}, {"clear", blocks.clear}, {"mixed", blocks.mixed}}}};
+    if (shape.paging.page_size == 0) {
+        json["shape"] = {{"heads", shape.heads},
+                         {"kv_heads", shape.kv_heads},
+                         {"head_size", shape.head_size},
+                         {"queries", shape.queries},
+                         {"keys", shape.keys},
+                         {"type", info(shape.cache).name},
+                         {"mask", bench::words_for(shape.mask)},
+                         {"sinks", shape.sinks}};
+    }
     if (result.gain) json["gain"] = *result.gain;
     if (result.cost) json["cost"] = *result.cost;
     return json;

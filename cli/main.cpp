@@ -33,9 +33,10 @@ public:
         shape.add_option("--mask", mask_, "none, causal, blocks, window:N, slots:N or interleaved:N")
             ->capture_default_str();
         shape.add_option("--type", type_, "The cache's type, such as f16 or q8_0")->capture_default_str();
-        command.add_option("case", filter_,
-                           "Only the built-in cases whose name contains this; paged, wide and serving ones "
-                           "run only if named");
+        command.add_option(
+            "case", filter_,
+            "Only the built-in cases whose name contains this; paged, wide, serving and long ones "
+            "run only if named");
         shape_flags_ = &shape;
     }
 

@@ -27,6 +27,8 @@ def test_bench_measures_the_gain_of_what_is_turned_off(tilewise):
     assert case["correct"]
     assert case["blocks"] == {"hidden": 0, "clear": 0, "mixed": 16}
     assert case["gain"] > 0
+    sizes = {"heads": 4, "kv_heads": 2, "head_size": 64, "queries": 1, "keys": 1024}
+    assert case["shape"] == {**sizes, "type": "f16", "mask": "window:64", "sinks": False}
 
 
 @pytest.mark.parametrize("name", ["paged1-qwen32b-tp2-1k", "wide-table-1k", "serving-64-and-prefill"])

@@ -112,6 +112,16 @@ TEST(Planner, CountsSplitsFromVisibleKeysAndNotFromCapacity) {
     EXPECT_GE(spans(131'072, 16'384), 16);
 }
 
+TEST(Planner, AWindowsWorkDoesNotGrowWithTheContext) {
+    for (const int64_t keys : {16'384, 163'840}) {
+        const Plan plan = plan_for(
+            Case{"", 8, 1, 128, 1, keys, {}, Format::f16, false, {.page_size = 256, .window = 4096}}, 2);
+        EXPECT_EQ(keys_read(plan), 4096);
+        EXPECT_EQ(plan.spans.back().end_block - plan.spans.front().first_block, 4096 / kBlockKeys);
+        EXPECT_TRUE(plan.marks.empty());
+    }
+}
+
 TEST(Planner, SplitsNothingWhenToldNotTo) {
     const Plan plan = plan_for(Case{"", 32, 8, 128, 1, 16'384}, 8, {.splits = false});
     EXPECT_EQ(plan.spans.size(), plan.tiles.size());
