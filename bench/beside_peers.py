@@ -39,7 +39,7 @@ def make_mask(words: str, queries: int, keys: int) -> Floats:
         "slots": key * number // keys == token * number // queries,
         "interleaved": key % number == token % number,
     }[pattern]
-    return np.where(seen, 0, -np.inf).astype(np.float32)
+    return np.array(np.where(seen, 0, -np.inf), np.float32)
 
 
 def in_pytorch(
