@@ -8,8 +8,9 @@ CUDA ?=
 if_cuda = $(if $(filter 1,$(CUDA)),$(1),$(2))
 
 BUILD_PACKAGES := g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libvulkan-dev glslc
-TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev python3-dev $(call if_cuda,libboost-context-dev)
+TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev libsimde-dev python3-dev $(call if_cuda,libboost-context-dev)
 VULKAN_PACKAGES := mesa-vulkan-drivers vulkan-validationlayers spirv-cross
+PROCESSOR_PACKAGES := qemu-user g++-aarch64-linux-gnu
 LINT_PACKAGES := git clang-format shellcheck
 
 VENV := $(BUILD)/venv
@@ -20,6 +21,9 @@ CONDA_HOSTS := $(BUILD)/hosts
 
 # A lavapipe, a validation layer and a glslc that know cooperative matrices, which Debian 12's do not.
 NEWER_MESA := $(abspath $(BUILD))/mesa
+
+# The tests' libraries for Arm, unpacked so that the system needs no second architecture.
+ARM_LIBRARIES := $(BUILD)/aarch64-libraries
 
 # Fewer random cases than `make test` runs, since each is ten times slower.
 SANITIZED_CASES ?= seed=20260101 max_success=100
@@ -37,8 +41,8 @@ WITH_TESTS := -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_BUILD_PYTHON=ON -DPython_EXEC
 conda_install = command -v micromamba >/dev/null || { echo "These tests need micromamba; install that first." >&2; exit 1; }; \
 	micromamba create --yes --quiet --channel conda-forge --prefix
 
-.PHONY: all run packages test test-build test-sanitized newer-mesa test-vulkan test-cuda gpu-check hosts test-hosts \
-	test-pytorch test-wheel bench-pytorch bench-peers bench-scheduler bench-models tidy lint demo clean
+.PHONY: all run packages test test-build test-sanitized test-processors newer-mesa test-vulkan test-cuda gpu-check \
+	hosts test-hosts test-pytorch test-wheel bench-pytorch bench-peers bench-scheduler bench-models tidy lint demo clean
 .NOTPARALLEL:
 
 all:
@@ -50,8 +54,8 @@ run: all
 	@$(BUILD)/bin/tilewise bench
 
 # After this, targets can run side by side without meeting at apt's lock.
-packages: $(VENV)/ready $(CUTLASS)
-	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(VULKAN_PACKAGES) $(LINT_PACKAGES)
+packages: $(VENV)/ready $(CUTLASS) $(ARM_LIBRARIES)/ready
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(PROCESSOR_PACKAGES) $(VULKAN_PACKAGES) $(LINT_PACKAGES)
 
 test: test-build
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
@@ -71,6 +75,14 @@ test-sanitized: $(call if_cuda,test-build)
 	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention example_paged_decode \
 		example_replayed_decode
 	RC_PARAMS='$(SANITIZED_CASES)' ctest --test-dir $(BUILD)/sanitized -j $(JOBS) --output-on-failure --no-tests=error
+
+test-processors: test-build $(ARM_LIBRARIES)/ready
+	@scripts/install-packages $(PROCESSOR_PACKAGES)
+	@$(call configure,$(BUILD)/aarch64) --log-level=WARNING --toolchain "$(CURDIR)/tests/processors/aarch64.cmake" \
+		-DCMAKE_PREFIX_PATH="$(abspath $(ARM_LIBRARIES))/usr" -DCMAKE_CXX_FLAGS_RELEASE=-O1 -DCMAKE_UNITY_BUILD=$(UNITY) \
+		-DTILEWISE_BUILD_TESTS=ON -DTILEWISE_VULKAN=OFF -DTILEWISE_CUDA=OFF
+	@cmake --build $(BUILD)/aarch64 -j $(JOBS) --target tilewise_tests
+	$(PYTEST) tests/processors
 
 newer-mesa:
 	@scripts/install-packages $(VULKAN_PACKAGES)
@@ -116,7 +128,7 @@ bench-models: all $(VENV)/ready
 
 # Its folder is never built. It gives each file's own flags, which a unity build does not list.
 tidy: $(VENV)/ready $(CUTLASS)
-	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES)
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(PROCESSOR_PACKAGES) $(LINT_PACKAGES)
 	@$(call configure,$(BUILD)/tidy) --log-level=WARNING $(WITH_TESTS)
 	scripts/tidy $(BUILD) $(or $(FILES),'*.c' '*.cpp' $(call if_cuda,'*.cu',':!*cuda*' ':!bench/gpu'))
 
@@ -138,6 +150,10 @@ $(VENV)/ready: requirements-dev.txt
 
 $(VENV)/pytorch: requirements-pytorch.txt $(VENV)/ready
 	$(VENV)/bin/pip install --quiet --no-compile -r requirements-pytorch.txt
+	@touch $@
+
+$(ARM_LIBRARIES)/ready:
+	ARCHITECTURE=arm64 scripts/unpack-packages $(ARM_LIBRARIES) libgtest-dev libgmock-dev librapidcheck-dev
 	@touch $@
 
 $(BUILD)/cutlass: | $(VENV)/ready
