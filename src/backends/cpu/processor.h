@@ -42,7 +42,10 @@ inline bool has_avx512() {
            __builtin_cpu_supports("avx512vnni");
 }
 
-inline bool has_avx512_bf16() { return has_avx512() && __builtin_cpu_supports("avx512bf16"); }
+// Only AMD's bf16 dot products are known to beat float32's multiply-adds.
+inline bool has_avx512_bf16() {
+    return has_avx512() && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+}
 
 #elif defined(__aarch64__)
 
