@@ -80,6 +80,14 @@ TEST_P(NarrowProducts, QueriesAndCachesOfAnyScale) {
     }
 }
 
+TEST_P(NarrowProducts, ATinyQueryWithAHugeScale) {
+    for_each_kernel(64, [&](Problem& problem) {
+        fill(problem.op.q, noise(3, 1e-35F));
+        problem.op.scale = 1e34F;
+        EXPECT_TRUE(runs_accurately(problem.op));
+    });
+}
+
 TEST_P(NarrowProducts, NanThatARowSeesIsNotSwallowed) {
     for (const auto tensor : {&Attention::q, &Attention::k, &Attention::v}) {
         for_each_kernel(64, [&](Problem& problem) {

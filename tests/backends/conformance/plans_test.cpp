@@ -88,6 +88,21 @@ TEST_P(Plans, ServeEveryLayerAfterThePlannedTensorsAreGone) {
     }
 }
 
+// These choose the CPU's operands, which need different amounts of scratch memory.
+TEST_P(Plans, ServeRunsWithOtherQueryTypesOrWithoutALogSumExp) {
+    if (is_on_gpu()) GTEST_SKIP() << "a GPU has products of its own";
+    for (const Format cache : {Format::q8_0, Format::bf16}) {
+        Sizes sizes{.queries = 64, .keys = 200, .key_size = 128, .k = cache};
+        HeldPlan plan = plan_for(Problem(sizes).op, 0, 1);
+        sizes.q = Format::bf16;
+        Problem problem(sizes);
+        problem.op.lse.reset();
+        EXPECT_EQ(plan.workspace_bytes(), plan_for(problem.op, 0, 1).workspace_bytes());
+        replay(plan, problem.op);
+        EXPECT_TRUE(matches_reference(problem.op));
+    }
+}
+
 TEST_P(Plans, ReplayWithChangedLengths) {
     HeldPlan plan = plan_for(ramps({16}).op, 1000);
     for (const auto& [length, mean] : {std::pair{16, 7.5F}, {1000, 499.5F}, {3, 1.0F}}) {

@@ -25,8 +25,8 @@ public:
           query_rows_(arena.take<float>(kLanes * key_stride_)),
           queries_(arena.take<Floats>(vectors_ * key_stride_)),
           query_units_(arena.take<Floats>(vectors_)),
-          key_pairs_(take_pairs(arena, key_operands_, kMaxChunkKeys, words_in(key_operands_, key_stride_))),
-          value_pairs_(take_pairs(arena, value_operands_, kMaxChunkKeys / 2, value_stride_)),
+          key_pairs_(take_pairs(arena, job.op.k, kMaxChunkKeys, words_in(Operands::shorts, key_stride_))),
+          value_pairs_(take_pairs(arena, job.op.v, kMaxChunkKeys / 2, value_stride_)),
           out_(arena.take<Floats>(vectors_ * value_stride_)),
           maxima_(arena.take<Floats>(vectors_)),
           sums_(arena.take<Floats>(vectors_)),
@@ -50,9 +50,11 @@ public:
     }
 
 private:
-    static RowsOfFloats take_pairs(Arena& arena, Operands operands, int64_t rows, int64_t words) {
+    // By the cache's type alone: a held plan measures its scratch once, and its runs may differ in operands.
+    static RowsOfFloats take_pairs(Arena& arena, const Tensor& cache, int64_t rows, int64_t words) {
         const int64_t stride = panel_stride(words);
-        return {arena.take<float>(operands == Operands::floats ? 0 : rows * stride), stride};
+        const bool may_pair = info(cache.format).quantized() || cache.format == Format::bf16;
+        return {arena.take<float>(may_pair ? rows * stride : 0), stride};
     }
 
     // Lanes past the last row repeat it.
@@ -69,13 +71,15 @@ private:
     float read_query(RowIndex index, float* query) const {
         float unit = 1;
         with_operands(key_operands_, [&](auto operands) {
-            if constexpr (operands.value == Operands::floats) {
-                reader_.read_query(index, query);
-            } else {
+            if constexpr (operands.value == Operands::bf16) {
+                // Scaled, it would no longer be exact in bf16.
                 reader_.read_unscaled_query(index, query);
-                unit =
-                    reader_.query_scale(index) * pair_within_row<operands.value>(query, key_stride_, query);
+                unit = reader_.query_scale(index);
+            } else {
+                reader_.read_query(index, query);
             }
+            if constexpr (operands.value != Operands::floats)
+                unit *= pair_within_row<operands.value>(query, key_stride_, query);
         });
         return unit;
     }
