@@ -23,7 +23,7 @@ void MaskMap::reset_without_marks(const Attention& op) {
     visible_ = nullptr;
     keys_ = op.mask ? op.most_keys() : 0;
     blocks_ = ceil_div(keys_, kBlockKeys);
-    if (!op.mask || op.out.empty() || keys_ == 0) return;
+    if (!op.mask || op.mask->empty() || op.out.empty() || keys_ == 0) return;
 
     mask_ = *op.mask;
     mask_.shape[2] = std::min(mask_.shape[2], op.most_queries());

@@ -80,6 +80,15 @@ TEST_P(Batches, RedoAnOverflowingRowInItsOwnSlot) {
     EXPECT_TRUE(batch.matches_reference());
 }
 
+TEST_P(Batches, WithNoQueryInUseMayHaveAMaskWithNoRows) {
+    Problem problem({.queries = 3, .keys = 70});
+    problem.op.query_sequences.lengths = make_indices(problem.store, {0});
+    problem.op.mask = Tensor{.format = Format::f16, .rank = 2, .shape = {1, 1, 0, 70}};
+    const std::vector<uint32_t> untouched = problem.bits();
+    run(problem.op);
+    EXPECT_EQ(problem.bits(), untouched);
+}
+
 TILEWISE_TEST_ON(fast_backends(), Batches);
 
 }  // namespace
