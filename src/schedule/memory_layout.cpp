@@ -13,7 +13,7 @@ int64_t lay_out(std::span<Block> blocks) {
     for (Block& block : blocks) {
         if (block.first_op < block.end_op) by_birth.push_back(&block);
     }
-    std::ranges::stable_sort(by_birth, {}, &Block::first_op);
+    std::ranges::sort(by_birth, {}, [](const Block* block) { return std::pair(block->first_op, block); });
     std::vector<const Block*> alive;  // by offset
     int64_t size = 0;
     for (Block* block : by_birth) {

@@ -25,7 +25,7 @@ TILEWISE_INLINE Floats load(const float* source) { return load_as<Floats>(source
 
 // Through a vector type rather than memcpy, so that the compiler knows that only floats change.
 TILEWISE_INLINE void store(float* target, Floats vector) {
-    using Unaligned = float __attribute__((vector_size(kLanes * 4), aligned(4)));
+    using Unaligned [[gnu::aligned(4)]] = Floats;  // Clang ignores the attribute in any other place
     *reinterpret_cast<Unaligned*>(target) = vector;
 }
 
