@@ -102,8 +102,7 @@ def main() -> None:
     print("The last three columns say how many times as long the peer takes.\n")
     print("| Case | ms | Floor / time | ggml | PyTorch, f32 | PyTorch, bf16 |\n" + "| --- " * 6 + "|")
     for case in report["cases"]:
-        if case["name"].startswith(options.group):
-            print(compare(ggml, case, options.rounds), flush=True)
+        print(compare(ggml, case, options.rounds), flush=True)
 
 
 if __name__ == "__main__":

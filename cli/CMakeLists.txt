@@ -1,6 +1,6 @@
 find_package(CLI11 REQUIRED)
 
-add_executable(tilewise_cli bench.cpp doctor.cpp explain.cpp hosts.cpp main.cpp run.cpp tune.cpp)
+add_executable(tilewise_cli bench.cpp doctor.cpp explain.cpp host_options.cpp hosts.cpp main.cpp run.cpp tune.cpp)
 set_target_properties(tilewise_cli PROPERTIES OUTPUT_NAME tilewise)
 target_link_libraries(tilewise_cli PRIVATE tilewise_bench tilewise_child_process CLI11::CLI11
                                            nlohmann_json::nlohmann_json)

@@ -76,8 +76,7 @@ std::string plugin_message(const std::string& output) {
     for (std::string line; std::getline(lines, line);) {
         if (!line.starts_with("tilewise: ")) continue;
         message = line;
-        for (const std::string_view prefix :
-             {"tilewise: ", "the plugin declines this program: ", "serving "}) {
+        for (const std::string_view prefix : {"tilewise: ", LAUNCH_DECLINING, LAUNCH_SERVING}) {
             if (message.starts_with(prefix)) message.erase(0, prefix.size());
         }
     }

@@ -35,7 +35,7 @@ public:
         shape.add_option("--type", type_, "The cache's type, such as f16 or q8_0")->capture_default_str();
         command.add_option(
             "case", filter_,
-            "Only the built-in cases whose name contains this; paged, wide, serving and long ones "
+            "A built-in case, a group, or a part of their names; paged, wide, serving and long ones "
             "run only if named");
         shape_flags_ = &shape;
     }
@@ -80,11 +80,15 @@ private:
     std::vector<bench::Case> matching_cases() const {
         std::string names;
         for (const auto suite : {bench::builtin_cases(), bench::paged_cases()}) {
+            std::vector<bench::Case> in_group;
             std::vector<bench::Case> found;
             for (const bench::Case& shape : suite) {
+                if (shape.name == filter_) return {shape};
+                if (shape.group() == filter_) in_group.push_back(shape);
                 if (shape.name.find(filter_) != std::string::npos) found.push_back(shape);
                 names += text("\n  ", shape.name);
             }
+            if (!in_group.empty()) return in_group;
             if (!found.empty()) return found;
         }
         reject("case: no name contains \"", filter_, "\". The cases are:", names);
@@ -122,7 +126,7 @@ int dispatch(int argc, char** argv) {
     app.require_subcommand(0, 1);
 
     std::vector<std::string> programs;
-    CLI::App& run = *app.add_subcommand("run", "Start a llama.cpp program with the plugin in use");
+    CLI::App& run = *app.add_subcommand("run", "Start a llama.cpp program or Ollama with the plugin in use");
     run.add_option("command", programs, "The program and its arguments")->required();
 
     WorkFlags bench_flags;

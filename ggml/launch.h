@@ -15,6 +15,10 @@
 #define LAUNCH_VERDICT_DECLINED "verdict: declined"
 #define LAUNCH_VERDICT_NO_GGML "verdict: no ggml"
 
+/* How the plugin's messages start that give an inspection its detail. */
+#define LAUNCH_SERVING "serving "
+#define LAUNCH_DECLINING "the plugin declines this program: "
+
 /* Libraries for an inspection to load first, one path on each line, since Ollama loads its ggml only later.
  */
 #define LAUNCH_INSPECT_LIBRARIES_VARIABLE "_TILEWISE_INSPECT_LIBRARIES"

@@ -27,19 +27,19 @@ Decision decide() noexcept {
     Settings settings;
     try {
         settings = Settings::from_environment();
-        const bool launched = std::getenv(LAUNCH_PLUGIN_VARIABLE) != nullptr;
-        (launched ? add_to_stats_file_at_exit : write_stats_at_exit)(settings.stats_file());
+        write_stats_at_exit(settings.stats_file());
         if (settings.allows_no_device()) {
             settings.log(LogLevel::info, "the plugin is off, as TILEWISE_DEVICES asks");
             return {};
         }
         const auto [api_version, host_name] = admit_host();
-        settings.log(LogLevel::info, text("serving ", host_name));
+        settings.log(LogLevel::info, text(LAUNCH_SERVING, host_name));
         warn_of_missing_devices(settings);
+        const bool launched = std::getenv(LAUNCH_PLUGIN_VARIABLE) != nullptr;
         if (launched && settings.logs(LogLevel::warning)) say_at_exit_if_unused();
         return {may_run(settings, Op::attention) ? kScoreTakesAttention : kScoreIdle, api_version};
     } catch (const UnknownHost& error) {
-        settings.log(LogLevel::warning, text("the plugin declines this program: ", error.what()));
+        settings.log(LogLevel::warning, text(LAUNCH_DECLINING, error.what()));
     } catch (const std::exception& error) {
         settings.log(LogLevel::error, text("the plugin is off: ", error.what()));
     }

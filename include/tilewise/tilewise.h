@@ -10,9 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#ifndef TILEWISE_API
 #define TILEWISE_API __attribute__((visibility("default")))
-#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -94,7 +92,7 @@ enum tilewise_setting {
     TILEWISE_SETTING_DEVICES = 1,          /* As TILEWISE_DEVICES. */
     TILEWISE_SETTING_OPS = 2,              /* As TILEWISE_OPS. */
     TILEWISE_SETTING_LOG = 3,              /* As TILEWISE_LOG. */
-    TILEWISE_SETTING_STATS = 4,            /* As TILEWISE_STATS. There is one file for the whole process. */
+    TILEWISE_SETTING_STATS = 4,            /* As TILEWISE_STATS. All contexts share one file. */
     TILEWISE_SETTING_OFFLOAD_MIN_BATCH = 5 /* As TILEWISE_OFFLOAD_MIN_BATCH. */
 };
 
@@ -360,7 +358,7 @@ typedef struct tilewise_rms_norm_desc {
     const tilewise_tensor* x;
     const tilewise_tensor* weights; /* may be null */
     const tilewise_tensor* out;
-    double epsilon;
+    double epsilon; /* It is rounded to float. */
 } tilewise_rms_norm_desc;
 
 /* out = a + b */
@@ -417,7 +415,8 @@ TILEWISE_API tilewise_status tilewise_graph_rms_norm(tilewise_graph* graph,
 TILEWISE_API tilewise_status tilewise_graph_add(tilewise_graph* graph, const tilewise_add_desc* desc);
 TILEWISE_API tilewise_status tilewise_graph_gate(tilewise_graph* graph, const tilewise_gate_desc* desc);
 
-/* Checks all the indices in host memory first, so a run that is refused has written nothing. */
+/* Checks all the indices in host memory first, so a run that is refused has written nothing. One that
+ * runs out of memory may have run its first ops. */
 TILEWISE_API tilewise_status tilewise_graph_run(tilewise_graph* graph);
 
 #ifdef __cplusplus

@@ -113,6 +113,8 @@ public:
         throw_on_failure(tilewise_plan_run(handle_.get(), &desc, workspace, size));
     }
 
+    tilewise_plan* handle() { return handle_.get(); }
+
 private:
     std::unique_ptr<tilewise_plan, void (*)(tilewise_plan*)> handle_{nullptr, tilewise_plan_destroy};
 };

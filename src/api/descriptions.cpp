@@ -6,7 +6,7 @@ namespace tilewise {
 namespace {
 
 // The sizes in the first release, which stay valid when the descriptions grow.
-constexpr size_t kFirstTensorSize = offsetof(tilewise_tensor, strides) + sizeof(tilewise_tensor::strides);
+constexpr size_t kFirstTensorSize = offsetof(tilewise_tensor, buffer) + sizeof(void*);
 constexpr size_t kFirstAttentionSize = offsetof(tilewise_attention_desc, batch_invariant) + sizeof(int64_t);
 constexpr size_t kFirstSequencesSize = offsetof(tilewise_sequences, page_table) + sizeof(void*);
 constexpr size_t kFirstAppendSize = offsetof(tilewise_append_desc, rotary_interleaved) + sizeof(int64_t);
@@ -15,8 +15,6 @@ constexpr size_t kFirstMatmulSize = offsetof(tilewise_matmul_desc, experts) + si
 constexpr size_t kFirstRmsNormSize = offsetof(tilewise_rms_norm_desc, epsilon) + sizeof(double);
 constexpr size_t kFirstAddSize = offsetof(tilewise_add_desc, out) + sizeof(void*);
 constexpr size_t kFirstGateSize = offsetof(tilewise_gate_desc, activation) + sizeof(int64_t);
-
-constexpr int64_t kMostMergedParts = 65'536;
 
 // Anything larger is garbage rather than a later release's.
 constexpr size_t kLargestDescription = 1024;
@@ -64,10 +62,11 @@ Format format_of(std::string_view name, int32_t type) {
 }
 
 void place_in(const DeviceBuffer& buffer, std::string_view name, Tensor& tensor) {
+    if (tensor.empty()) tensor.data = buffer.data();
     const auto room = static_cast<uintptr_t>(buffer.size());
     const uintptr_t offset =
         reinterpret_cast<uintptr_t>(lowest_byte(tensor)) - reinterpret_cast<uintptr_t>(buffer.data());
-    if (!tensor.empty() && (offset > room || static_cast<uintptr_t>(spanned_bytes(tensor)) > room - offset))
+    if (offset > room || static_cast<uintptr_t>(spanned_bytes(tensor)) > room - offset)
         reject(name, ": it does not lie within its buffer of ", room, " bytes");
     if (buffer.device() == Device::cpu && !buffer.is_temporary()) return;
     if (is_index(tensor.format) && buffer.device() != Device::cuda)
@@ -122,7 +121,7 @@ void set_dense_strides(tilewise_tensor* tensor) {
 }
 
 Tensor read_temporary(const tilewise_tensor* tensor) {
-    tilewise_tensor copy = read_sized("tensor", tensor, offsetof(tilewise_tensor, buffer) + sizeof(void*));
+    tilewise_tensor copy = read_sized("tensor", tensor, kFirstTensorSize);
     const Format format = format_of("tensor", copy.type);
     if (is_index(format)) reject("tensor: I32 and I64 tensors must be in host memory");
     dense_strides("tensor", format, copy.rank, copy.shape, copy.strides);
@@ -164,7 +163,7 @@ Attention read_whole_attention(const tilewise_attention_desc* desc) {
 
 Append read_append(const tilewise_append_desc* desc) {
     const tilewise_append_desc given = read_sized("desc", desc, kFirstAppendSize);
-    Append op{
+    return checked(Append{
         .k = read_tensor("k", given.k),
         .k_cache = read_tensor("k_cache", given.k_cache),
         .v = read_optional("v", given.v),
@@ -177,15 +176,13 @@ Append read_append(const tilewise_append_desc* desc) {
         .rotary_cos = read_optional("rotary_cos", given.rotary_cos),
         .rotary_sin = read_optional("rotary_sin", given.rotary_sin),
         .rotary_positions = read_optional("rotary_positions", given.rotary_positions),
-        .rotary_interleaved = read_flag("rotary_interleaved", given.rotary_interleaved)};
-    check(op);
-    return op;
+        .rotary_interleaved = read_flag("rotary_interleaved", given.rotary_interleaved)});
 }
 
 Merge read_merge(const tilewise_merge_desc* desc) {
     const tilewise_merge_desc given = read_sized("desc", desc, kFirstMergeSize);
-    if (given.parts < 0 || given.parts > kMostMergedParts)
-        reject("parts: must be 0 to ", kMostMergedParts, ", not ", given.parts);
+    if (given.parts < 0 || given.parts > kMaxMergedParts)
+        reject("parts: must be 0 to ", kMaxMergedParts, ", not ", given.parts);
     Merge op{{}, read_tensor("out", given.out), read_optional("lse", given.lse)};
     for (int64_t part = 0; part < given.parts; ++part) {
         const auto read_part = [&](std::string_view name, const tilewise_tensor* const* list) {

@@ -3,6 +3,9 @@
 #include "api/guard.h"
 
 struct tilewise_graph {
+    // Not an aggregate: GCC 12 would destroy `held` twice if the next member ran out of memory.
+    explicit tilewise_graph(tilewise_context* owner) : context(owner) {}
+
     tilewise_context* context;
     tilewise::HeldGraph held;
     std::deque<tilewise_buffer> temporaries;
@@ -30,7 +33,7 @@ using tilewise::with_graph;
 tilewise_status tilewise_graph_create(tilewise_context* context, tilewise_graph** graph) {
     return tilewise::guarded([&] {
         tilewise::required("graph", graph) = nullptr;
-        *graph = new tilewise_graph{&tilewise::required("context", context)};
+        *graph = new tilewise_graph(&tilewise::required("context", context));
     });
 }
 

@@ -6,7 +6,6 @@
 namespace tilewise {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr int64_t kMaxLength = INT32_MAX;
 
 constexpr int64_t ceil_div(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t value, int64_t step) { return ceil_div(value, step) * step; }

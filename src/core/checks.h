@@ -7,14 +7,15 @@
 
 namespace tilewise {
 
-constexpr int64_t kMaxHeadSize = 4096;
-
 // What an argument's shape must be, and the words for its axes.
 struct Expected {
     std::string_view axes;
     int rank;
     Shape shape;
 };
+
+// `what` is a plural, such as "heads".
+void require_at_most(std::string_view name, int64_t count, std::string_view what, int64_t limit);
 
 void require_data(std::string_view name, const Tensor& tensor);
 void require_shape(std::string_view name, const Tensor& tensor, const Expected& expected);

@@ -5,12 +5,10 @@
 #include <span>
 
 #include "core/device.h"
+#include "core/limits.h"
 #include "core/scratch.h"
 
 namespace tilewise {
-
-// Far more than any device has, and small enough to compute with.
-constexpr int64_t kLargestBuffer = int64_t{1} << 48;
 
 // The end of a copy. This one has already come.
 class Event {
@@ -52,12 +50,14 @@ public:
     std::byte* data() const override { return data_; }
     int64_t size() const override { return size_; }
     std::unique_ptr<Event> write(int64_t offset, std::span<const std::byte> source) override {
+        auto done = std::make_unique<Event>();  // first, since it may fail
         std::ranges::copy(source, data_ + offset);
-        return std::make_unique<Event>();
+        return done;
     }
     std::unique_ptr<Event> read(int64_t offset, std::span<std::byte> target) const override {
+        auto done = std::make_unique<Event>();
         std::copy_n(data_ + offset, target.size(), target.begin());
-        return std::make_unique<Event>();
+        return done;
     }
 
 private:

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "core/arithmetic.h"
+#include "core/limits.h"
 
 namespace tilewise {
 

@@ -63,6 +63,8 @@ void check_token_sequences(std::string_view name, const Sequences& sequences, st
     if (sequences.left_padding || sequences.rows || sequences.page_table) {
         reject(name, ": left_padding, rows and page_table are only for a cache");
     }
+    require_at_most(sequences.offsets ? name : tensor_name, sequences.count(tensor), "sequences",
+                    kMaxSequences);
     check_cache_sequences(name, sequences, tensor_name, tensor,
                           std::max<int64_t>(sequences.count(tensor), 0));
 }

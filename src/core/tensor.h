@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/codec.h"
+#include "core/limits.h"
 
 namespace tilewise {
 

@@ -7,7 +7,9 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <mutex>
 
 #include "core/error.h"
 
@@ -28,6 +30,26 @@ void before_fork() {
 [[maybe_unused]] const int kWatchingForks =
     pthread_atfork(before_fork, nullptr, [] { pool_lost_in_fork = pool_lost_in_fork || had_threads; });
 
+// libgomp ends the process if it cannot start a thread. It keeps a team for each thread that calls it, so
+// each of those first tries whether the system allows one of this size.
+bool team_can_start(int size) {
+    thread_local int largest = 1;
+    if (size <= largest) return true;
+    std::array<pthread_t, kMaxThreads> trial;
+    std::mutex gate;
+    const auto pass = [](void* closed) -> void* {
+        const std::lock_guard wait(*static_cast<std::mutex*>(closed));
+        return nullptr;
+    };
+    int started = 0;
+    gate.lock();
+    while (largest + started < size && pthread_create(&trial[started], nullptr, pass, &gate) == 0) ++started;
+    gate.unlock();
+    for (int index = 0; index < started; ++index) pthread_join(trial[index], nullptr);
+    if (largest + started == size) largest = size;
+    return largest == size;
+}
+
 }  // namespace
 
 void Threads::set_count(int count) {
@@ -39,7 +61,7 @@ void Threads::set_count(int count) {
 
 void Threads::run(int tasks, Task task, void* data) const {
     if (tasks > 1 && runner_ != nullptr) return runner_(pool_, tasks, task, data);
-    if (tasks <= 1 || pool_lost_in_fork) {
+    if (tasks <= 1 || pool_lost_in_fork || !team_can_start(count_)) {
         for (int index = 0; index < tasks; ++index) task(data, index);
         return;
     }

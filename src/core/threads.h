@@ -3,9 +3,9 @@
 
 #include <cstdint>
 
-namespace tilewise {
+#include "core/limits.h"
 
-constexpr int kMaxThreads = 1024;
+namespace tilewise {
 
 class Threads {
 public:

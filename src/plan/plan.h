@@ -1,4 +1,5 @@
-// A plan says who computes what. It is plain data, and the same for every kind of device.
+// A plan says who computes what. It is plain data, and the same for the CPU and Vulkan. CUDA, which may not
+// know the lengths on the host, has grid.h.
 //
 //   band   tokens of one sequence that see much the same keys; it owns a mark for each block of keys
 //   tile   a band's rows for some heads, which are computed together

@@ -29,7 +29,9 @@ std::unique_ptr<Event> Temporary::read(int64_t /*offset*/, std::span<std::byte> 
 }
 
 Tensor Graph::add_temporary(Tensor tensor) {
-    if (spanned_bytes(tensor) > kLargestBuffer) reject("tensor: it has more than 2^48 bytes");
+    require_at_most("tensor", spanned_bytes(tensor), "bytes", kLargestBuffer);
+    if (std::ssize(temporaries_) == kMaxGraphOps)
+        reject("graph: it has reached the limit of ", kMaxGraphOps, " temporaries");
     Temporary& temporary =
         *temporaries_.emplace_back(std::make_shared<Temporary>(this, spanned_bytes(tensor)));
     temporary.index = temporaries_.size() - 1;
@@ -61,6 +63,7 @@ void Graph::check_indices_stay_put(const Operation& op) const {
 }
 
 void Graph::add(Operation op) {
+    if (std::ssize(ops_) == kMaxGraphOps) reject("graph: it has reached the limit of ", kMaxGraphOps, " ops");
     check_temporaries(op);
     check_indices_stay_put(op);
     for (const Named& index : indices_of(ref_to(op))) remember(indices_, *index.tensor);

@@ -15,6 +15,9 @@ namespace {
 
 constexpr int kStatsVersion = 1;
 
+// Holds the path of a file that every process adds to.
+constexpr const char* kSharedFileVariable = "_TILEWISE_SHARED_STATS";
+
 struct Counts {
     std::array<std::array<std::atomic<int64_t>, kOpNames.size()>, kDeviceNames.size()> ops;
     std::atomic<int64_t> hidden, clear, mixed, bytes_copied, replays;
@@ -88,14 +91,6 @@ void write_stats() noexcept {
     }
 }
 
-void choose_destination(const std::string& path, bool shared) {
-    Destination& target = destination();
-    const std::lock_guard lock(target.mutex);
-    target.path = path;
-    target.shared = shared;
-    if (target.process.exchange(getpid()) == 0) std::atexit(write_stats);
-}
-
 }  // namespace
 
 void count_op(Device device, Op op, const BlockCounts& blocks) {
@@ -110,15 +105,21 @@ void count_traffic(int64_t bytes_copied, int64_t replays) {
     counts.replays += replays;
 }
 
-void write_stats_at_exit(const std::string& path) { choose_destination(path, false); }
-
-void add_to_stats_file_at_exit(const std::string& path) { choose_destination(path, true); }
+void write_stats_at_exit(const std::string& path) {
+    Destination& target = destination();
+    const std::lock_guard lock(target.mutex);
+    const char* shared = std::getenv(kSharedFileVariable);
+    target.path = path;
+    target.shared = shared != nullptr && path == shared;
+    if (target.process.exchange(getpid()) == 0) std::atexit(write_stats);
+}
 
 bool stats_file_is_chosen() { return destination().process != 0; }
 
-void reset_stats_file(const std::string& path) {
+void share_stats_file(const std::string& path) {
     std::error_code ignored;
     if (!std::filesystem::is_other(path, ignored)) write_file(path, no_stats());
+    for (const char* variable : {"TILEWISE_STATS", kSharedFileVariable}) setenv(variable, path.c_str(), 1);
 }
 
 }  // namespace tilewise

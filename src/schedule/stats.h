@@ -13,8 +13,7 @@ void count_traffic(int64_t bytes_copied, int64_t replays);
 void write_stats_at_exit(const std::string& path);
 bool stats_file_is_chosen();
 
-// For several processes that share one file: one of them resets it first, and each adds its counts at exit.
-void reset_stats_file(const std::string& path);
-void add_to_stats_file_at_exit(const std::string& path);
+// Resets the file, and has every program that this process starts add its counts to it.
+void share_stats_file(const std::string& path);
 
 }  // namespace tilewise

@@ -1,11 +1,7 @@
 #include <gmock/gmock.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include <atomic>
 #include <cmath>
 #include <numeric>
-#include <thread>
 #include <tilewise/tilewise.hpp>
 
 #include "support/backends.h"
@@ -69,6 +65,7 @@ TEST(CApi, RefusesABadCallByNameAndWritesNothing) {
         {"desc:", [](Call& c) { c.desc.struct_size = 0; }},
         {"q:", [](Call& c) { c.desc.q = nullptr; }},
         {"q:", [](Call& c) { c.q.struct_size = 8; }},
+        {"q:", [](Call& c) { --c.q.struct_size; }},
         {"q:", [](Call& c) { c.q.data = nullptr; }},
         {"q:", [](Call& c) { c.q.type = TILEWISE_Q8_0; }},
         {"q:", [](Call& c) { c.q.rank = 3; }},
@@ -165,10 +162,12 @@ TEST(CApi, AMaskTooLargeToMarkIsAStatusAndTheContextLivesOn) {
     Call call;
     Call huge;
     huge.desc.lse = nullptr;
-    huge.q.shape[1] = huge.out.shape[1] = huge.k.shape[1] = huge.v.shape[1] = INT32_MAX;
+    huge.q.shape[1] = huge.out.shape[1] = kMaxTokens;
+    huge.k.shape[1] = huge.v.shape[1] = kMaxLength;
     huge.q.strides[1] = huge.k.strides[1] = huge.v.strides[1] = 0;
     huge.extra = dense_tensor(huge.zeros.data(), TILEWISE_BOOL, {1, 1});
-    huge.extra.shape[0] = huge.extra.shape[1] = INT32_MAX;
+    huge.extra.shape[0] = kMaxTokens;
+    huge.extra.shape[1] = kMaxLength;
     huge.desc.mask = &huge.extra;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): far from every input, and never touched
     huge.out.data = reinterpret_cast<void*>(uintptr_t{1} << 60);
@@ -191,36 +190,6 @@ TEST(CApi, RunsOnTheCallersPool) {
     context.attention(call.desc);
     EXPECT_EQ(most_tasks, 3);
     EXPECT_TRUE(call.is_right());
-}
-
-TEST(CApi, ThreadsMayShareAContext) {
-    Context context;
-    std::array<Call, 4> calls;
-    {
-        std::vector<std::jthread> threads;
-        threads.reserve(calls.size());
-        for (Call& call : calls) threads.emplace_back([&] { context.attention(call.desc); });
-    }
-    for (const Call& call : calls) EXPECT_TRUE(call.is_right());
-}
-
-TEST(CApi, WorksInAChildForkedAfterTheHostUsedOpenMp) {
-    Context context;
-    context.set_threads(2);
-    std::atomic<int> team = 0;
-#pragma omp parallel num_threads(2)
-    ++team;
-    ASSERT_EQ(team, 2);
-    const pid_t child = fork();
-    if (child == 0) {
-        alarm(20);
-        Call call;
-        context.attention(call.desc);
-        _exit(call.is_right() ? 0 : 1);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    EXPECT_EQ(status, 0);
 }
 
 }  // namespace

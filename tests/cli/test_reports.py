@@ -50,6 +50,11 @@ def test_explain_draws_the_map(tilewise):
     assert "  ........########  token 1" in lines
 
 
+def test_a_whole_name_selects_its_case_although_another_starts_with_it(tilewise):
+    done = tilewise("explain", "serving-64")
+    assert done.returncode == 0, done.stderr
+
+
 def test_explain_gives_reasons(tilewise):
     def explained(*flags):
         return tilewise("explain", "gemma3-1b", "--threads", 4, *flags).stdout

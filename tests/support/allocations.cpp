@@ -1,4 +1,5 @@
-// Replaces operator new to count it. Sanitizers bring their own forms, so each that `delete` frees is here.
+// Replaces operator new to count it, and to make it fail. Sanitizers bring their own forms, so each that
+// `delete` frees is here.
 #include "support/allocations.h"
 
 #include <algorithm>
@@ -10,9 +11,10 @@
 namespace {
 
 std::atomic<int64_t> count{0};
+std::atomic<int64_t> first_to_fail{INT64_MAX};
 
 void* allocate(size_t size, size_t alignment = alignof(std::max_align_t)) noexcept {
-    count.fetch_add(1, std::memory_order_relaxed);
+    if (count.fetch_add(1, std::memory_order_relaxed) >= first_to_fail) return nullptr;
     void* memory = nullptr;
     const int error = posix_memalign(&memory, std::max(alignment, sizeof(void*)), std::max<size_t>(size, 1));
     return error == 0 ? memory : nullptr;
@@ -26,6 +28,7 @@ void* or_throw(void* memory) {
 }  // namespace
 
 int64_t tilewise::test::allocations() { return count; }
+void tilewise::test::fail_allocations_from(int64_t number) { first_to_fail = number; }
 
 void* operator new(size_t size) { return or_throw(allocate(size)); }
 void* operator new(size_t size, const std::nothrow_t&) noexcept { return allocate(size); }

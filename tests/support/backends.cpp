@@ -3,6 +3,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "backends/reference/reference_backend.h"
 #include "core/error.h"
+#include "support/sanitized.h"
 
 namespace tilewise::cpu::simde {
 extern const KernelSet kAvx512Bf16Kernels;
@@ -12,12 +13,6 @@ extern const KernelSet kAvx2Kernels;
 }  // namespace tilewise::cpu::simde
 
 namespace tilewise::test {
-
-#ifdef __SANITIZE_ADDRESS__
-constexpr bool kIsSanitized = true;
-#else
-constexpr bool kIsSanitized = false;
-#endif
 
 std::vector<const cpu::KernelSet*> emulated_kernels() {
     return {

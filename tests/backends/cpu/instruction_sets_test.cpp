@@ -7,7 +7,7 @@ namespace tilewise::test {
 namespace {
 
 // A sanitized build has one file of kernels, and emulates none.
-#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__)
+#if defined(__x86_64__) && !defined(TILEWISE_SANITIZED)
 TEST(InstructionSets, EachRunsNativelyOrOverSimde) {
     for (const cpu::InstructionSet& set : cpu::instruction_sets()) {
         const bool emulated =

@@ -37,7 +37,7 @@
 
 // A tile of accumulators lives in registers only if every loop over it is unrolled. With a sanitizer's checks
 // in each copy, that would take minutes to compile.
-#ifdef __SANITIZE_ADDRESS__
+#ifdef TILEWISE_SANITIZED
 #define TILEWISE_UNROLL TILEWISE_PRAGMA(GCC unroll 1)
 #else
 #define TILEWISE_UNROLL TILEWISE_PRAGMA(GCC unroll 32)

@@ -1,0 +1,11 @@
+#pragma once
+
+namespace tilewise::test {
+
+#ifdef TILEWISE_SANITIZED
+constexpr bool kIsSanitized = true;
+#else
+constexpr bool kIsSanitized = false;
+#endif
+
+}  // namespace tilewise::test
