@@ -8,9 +8,12 @@ CUDA ?=
 if_cuda = $(if $(filter 1,$(CUDA)),$(1),$(2))
 
 BUILD_PACKAGES := g++ cmake ninja-build libcli11-dev nlohmann-json3-dev libvulkan-dev glslc
-TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev libsimde-dev python3-dev $(call if_cuda,libboost-context-dev)
+PYTHON_PACKAGES := python3 python3-venv ca-certificates
+TEST_PACKAGES := $(PYTHON_PACKAGES) libgtest-dev libgmock-dev librapidcheck-dev libsimde-dev pkgconf python3-dev \
+	$(call if_cuda,libboost-context-dev)
 VULKAN_PACKAGES := mesa-vulkan-drivers vulkan-validationlayers spirv-cross
 PROCESSOR_PACKAGES := qemu-user g++-aarch64-linux-gnu
+CLANG_PACKAGES := clang-19 libclang-rt-19-dev libomp-19-dev
 LINT_PACKAGES := git clang-format shellcheck
 
 VENV := $(BUILD)/venv
@@ -28,9 +31,24 @@ ARM_LIBRARIES := $(BUILD)/aarch64-libraries
 # Fewer random cases than `make test` runs, since each is ten times slower.
 SANITIZED_CASES ?= seed=20260101 max_success=100
 
+# For libFuzzer, and for an OpenMP that ThreadSanitizer understands.
+CLANG ?= clang-19
+WITH_SYMBOLS := external_symbolizer_path=/usr/bin/addr2line
+
+# When each fuzzer stops, in libFuzzer's flags.
+FUZZ ?= -seed=20260101 -runs=20000
+
 # Names a generator only for a new folder, which plain CMake may have set up with another.
 configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,$$(command -v ninja >/dev/null && echo -G Ninja)) \
 	$(if $(CUDA),-DTILEWISE_CUDA=$(CUDA))
+
+# Builds the targets $(2) with the sanitizer $(1), in a folder of that name.
+define build_with_clang
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(CLANG_PACKAGES)
+	@CC=$(CLANG) CXX=$(subst clang,clang++,$(CLANG)) $(call configure,$(BUILD)/$(1)) --log-level=WARNING \
+		-DTILEWISE_SANITIZE=$(1) -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_VULKAN=OFF -DTILEWISE_CUDA=OFF -DCMAKE_UNITY_BUILD=ON
+	@cmake --build $(BUILD)/$(1) -j $(JOBS) --target $(2)
+endef
 
 # CuTe's headers, against which the CUDA emulator's layouts are checked.
 CUTLASS := $(call if_cuda,$(BUILD)/cutlass)
@@ -41,8 +59,9 @@ WITH_TESTS := -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_BUILD_PYTHON=ON -DPython_EXEC
 conda_install = command -v micromamba >/dev/null || { echo "These tests need micromamba; install that first." >&2; exit 1; }; \
 	micromamba create --yes --quiet --channel conda-forge --prefix
 
-.PHONY: all run packages test test-build test-sanitized test-processors newer-mesa test-vulkan test-cuda gpu-check \
-	hosts test-hosts test-pytorch test-wheel bench-pytorch bench-peers bench-scheduler bench-models tidy lint demo clean
+.PHONY: all run install packages test test-packages test-build test-sanitized test-races test-fuzz test-processors newer-mesa \
+	test-vulkan test-cuda gpu-check hosts test-hosts test-docs test-pytorch test-wheel \
+	bench-pytorch bench-peers bench-scheduler bench-models tidy lint demo clean
 .NOTPARALLEL:
 
 all:
@@ -53,28 +72,42 @@ all:
 run: all
 	@$(BUILD)/bin/tilewise bench
 
+install: all
+	cmake --install $(BUILD) $(if $(PREFIX),--prefix "$(PREFIX)")
+
 # After this, targets can run side by side without meeting at apt's lock.
 packages: $(VENV)/ready $(CUTLASS) $(ARM_LIBRARIES)/ready
-	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(PROCESSOR_PACKAGES) $(VULKAN_PACKAGES) $(LINT_PACKAGES)
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(PROCESSOR_PACKAGES) $(VULKAN_PACKAGES) \
+		$(CLANG_PACKAGES) $(LINT_PACKAGES)
 
 test: test-build
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error
 	$(PYTEST)
 
-test-build: $(VENV)/ready $(CUTLASS)
+# First, so that someone who is not root is told of all that is missing at once.
+test-packages:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+
+test-build: test-packages $(VENV)/ready $(CUTLASS)
 	@$(call configure,$(BUILD)) --log-level=WARNING $(WITH_TESTS) -DCMAKE_UNITY_BUILD=$(UNITY) \
 		$$(test -x "$(NEWER_MESA)/bin/glslc" && echo -DTILEWISE_GLSLC="$(NEWER_MESA)/bin/glslc")
 	@cmake --build $(BUILD) -j $(JOBS)
 
 # nvcc's output does not depend on the sanitizers, so it is taken from the other build.
-test-sanitized: $(call if_cuda,test-build)
-	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
-	@$(call configure,$(BUILD)/sanitized) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_SANITIZE=ON \
+test-sanitized: test-packages $(call if_cuda,test-build)
+	@$(call configure,$(BUILD)/sanitized) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_SANITIZE=address \
 		-DCMAKE_UNITY_BUILD=$(UNITY) $(call if_cuda,-DTILEWISE_CUDA_MODULES="$(abspath $(BUILD))/src/backends/cuda/modules")
 	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention example_paged_decode \
 		example_replayed_decode
 	RC_PARAMS='$(SANITIZED_CASES)' ctest --test-dir $(BUILD)/sanitized -j $(JOBS) --output-on-failure --no-tests=error
+
+test-races:
+	$(call build_with_clang,thread,threads_tests)
+	TSAN_OPTIONS=$(WITH_SYMBOLS):ignore_noninstrumented_modules=1 $(BUILD)/thread/bin/threads_tests
+
+test-fuzz:
+	$(call build_with_clang,fuzzer,fuzz_descriptions fuzz_settings)
+	ASAN_OPTIONS=$(WITH_SYMBOLS) scripts/fuzz $(BUILD)/fuzzer $(FUZZ)
 
 test-processors: test-build $(ARM_LIBRARIES)/ready
 	@scripts/install-packages $(PROCESSOR_PACKAGES)
@@ -103,6 +136,9 @@ hosts: $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bi
 
 test-hosts: newer-mesa test-build hosts
 	TILEWISE_TEST_MODEL="$(abspath $(DEMO_MODEL))" $(PYTEST) tests/hosts
+
+test-docs: newer-mesa test-build hosts $(VENV)/pytorch
+	TILEWISE_TEST_MODEL="$(abspath $(DEMO_MODEL))" $(PYTEST) tests/docs
 
 test-pytorch: test-build $(VENV)/pytorch
 	$(PYTEST) tests/pytorch
@@ -143,7 +179,7 @@ clean:
 	rm -rf $(BUILD)
 
 $(VENV)/ready: requirements-dev.txt
-	@scripts/install-packages python3 python3-venv ca-certificates
+	@scripts/install-packages $(PYTHON_PACKAGES)
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet -r requirements-dev.txt
 	@touch $@

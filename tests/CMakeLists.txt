@@ -2,6 +2,16 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
+# These two builds each have programs of their own.
+if(TILEWISE_SANITIZE STREQUAL "fuzzer")
+    add_subdirectory(fuzz)
+    return()
+elseif(TILEWISE_SANITIZE STREQUAL "thread")
+    add_executable(threads_tests api/threads_test.cpp support/main.cpp)
+    target_link_libraries(threads_tests PRIVATE tilewise_engine GTest::gtest GTest::gmock OpenMP::OpenMP_CXX)
+    return()
+endif()
+
 # What can differ between processors.
 add_executable(tilewise_tests
     backends/conformance/append_test.cpp
@@ -47,9 +57,12 @@ target_sources(tilewise_tests PRIVATE
     api/batch_arguments_test.cpp
     api/buffers_test.cpp
     api/c_api_test.cpp
+    api/failed_allocations_test.cpp
     api/graphs_test.cpp
+    api/limits_test.cpp
     api/matmul_test.cpp
     api/plans_test.cpp
+    api/threads_test.cpp
     backends/cpu/workspace_test.cpp
     core/attention_test.cpp
     plan/batches_test.cpp

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from host import GENERATED_TOKENS, Cell
-from ollama_server import Server, serve
+from ollama_server import Ollama, serve
 
 STOCK_MODES = {"off": "0", "on": "1"}
 ENGINES = {"llama.cpp": "0", "own": "1"}
@@ -27,7 +27,7 @@ def prompt_of(depth: int, round_number: int) -> str:
     return chr(ord("A") + round_number % 26) + "".join(f" {index % 10}" for index in range(depth // 2))[:-1]
 
 
-def measure(servers: dict[str, Server], depth: int, rounds: int, new_prompts: int, context: int) -> Speeds:
+def measure(servers: dict[str, Ollama], depth: int, rounds: int, new_prompts: int, context: int) -> Speeds:
     prompts: dict[str, list[float]] = defaultdict(list)
     generations: dict[str, list[float]] = defaultdict(list)
     modes = list(servers)
@@ -66,7 +66,7 @@ def report(cell: Cell, speeds: dict[str, list[float]]) -> float:
     return median(ratios)
 
 
-def check_libraries(server: Server) -> None:
+def check_libraries(server: Ollama) -> None:
     log = server.log.read_text()
     if "loaded tilewise backend" not in log:
         sys.exit(f"Ollama did not load the plugin:\n{log}")
@@ -99,7 +99,7 @@ def main() -> int:
     context = max(arguments.depths) + 512
     with tempfile.TemporaryDirectory() as store, ExitStack() as running:
 
-        def start(*launcher: str | Path, **variables: str) -> Server:
+        def start(*launcher: str | Path, **variables: str) -> Ollama:
             variables["OLLAMA_NEW_ENGINE"] = ENGINES[arguments.engine]
             server = running.enter_context(
                 serve(arguments.ollama, arguments.model, Path(store), launcher, variables)

@@ -3,14 +3,11 @@
 import json
 import os
 import shlex
-import socket
-import subprocess
-import time
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from llama_server import serve
 from small_model import LAYERS, QUESTION, perplexity
 
 CAPITALS = {"France": "Paris", "Japan": "Tokyo", "Italy": "Rome", "Germany": "Berlin"}
@@ -70,51 +67,19 @@ def test_perplexity_is_stocks(tilewise, execute, programs, model, stats):
     assert attention_count(stats) >= 4 * LAYERS
 
 
-def request(port, path, body=None):
-    data = None if body is None else json.dumps(body).encode()
-    message = urllib.request.Request(
-        f"http://127.0.0.1:{port}{path}", data, {"Content-Type": "application/json"}
-    )
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(message, timeout=300) as reply:
-        return json.load(reply)
-
-
-def wait_until_ready(port, server):
-    for _ in range(600):
-        assert server.poll() is None
-        try:
-            return request(port, "/health")
-        except OSError:
-            time.sleep(0.2)
-    pytest.fail("the server did not start")
-
-
 def test_server_with_four_parallel_requests_on_a_unified_cache(build, programs, model, stats, tmp_path):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-
     def ask(country):
         question = {"role": "user", "content": f"What is the capital of {country}?"}
-        reply = request(
-            port, "/v1/chat/completions", {"messages": [question], "temperature": 0, "max_tokens": 24}
+        reply = server.request(
+            "/v1/chat/completions", {"messages": [question], "temperature": 0, "max_tokens": 24}
         )
         return reply["choices"][0]["message"]["content"]
 
-    flags = ["--host", "127.0.0.1", "--port", str(port), "-np", "4", "--kv-unified", "-c", "2048"]
+    flags = ["-np", 4, "--kv-unified", "-c", 2048]
     command = [build / "bin/tilewise", "run", programs / "llama-server", *model, *flags]
     log = tmp_path / "log"
-    with (
-        log.open("w") as errors,
-        subprocess.Popen(command, stderr=errors, env=os.environ | {"TILEWISE_LOG": "debug"}) as server,
-    ):
-        try:
-            wait_until_ready(port, server)
-            with ThreadPoolExecutor(4) as pool:
-                answers = list(pool.map(ask, CAPITALS))
-        finally:
-            server.terminate()
-    assert server.returncode == 0
+    with serve(command, log, TILEWISE_LOG="debug") as server, ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(ask, CAPITALS))
     for answer, capital in zip(answers, CAPITALS.values(), strict=True):
         assert capital in answer
     assert attention_count(stats) >= 5 * LAYERS

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -14,12 +15,27 @@ model = Llama(os.environ["TILEWISE_TEST_MODEL"], verbose=False)
 print(model("The capital of France is", max_tokens=4, temperature=0)["choices"][0]["text"])"""
 
 
+SEVERAL_MODELS = """import os, tilewise
+from concurrent.futures import ThreadPoolExecutor
+from llama_cpp import Llama
+tilewise.enable_in_llama_cpp()
+def load(variable):
+    return Llama(os.environ[variable], verbose=False, n_threads=2, n_threads_batch=2)
+def capital(model, country):
+    return model(f"The capital of {country} is", max_tokens=4, temperature=0)["choices"][0]["text"]
+first, second = load("TILEWISE_TEST_MODEL"), load("SECOND_MODEL")
+with ThreadPoolExecutor(2) as pool:
+    print(*pool.map(capital, [first, second], ["France", "Japan"]))
+first.close()
+print(capital(load("SECOND_MODEL"), "France"), capital(second, "Italy"))"""
+
+
 @pytest.fixture
 def run(execute, build, tmp_path):
-    return lambda **variables: execute(
+    return lambda program=PROGRAM, **variables: execute(
         sys.executable,
         "-c",
-        PROGRAM,
+        program,
         PYTHONPATH=f"{os.environ['PYTHONPATH']}:{build / 'hosts/bindings'}",
         LLAMA_CPP_LIB_PATH=build / "hosts/9222/lib",
         TILEWISE_STATS=tmp_path / "stats.json",
@@ -38,3 +54,11 @@ def test_a_plugin_that_declines_is_an_error(run):
     errors = run(TILEWISE_OPS="everything").stderr
     assert "TILEWISE_OPS" in errors
     assert "RuntimeError: the tilewise plugin cannot serve" in errors
+
+
+def test_several_models_at_once_and_one_after_another(run, quantized, tmp_path):
+    done = run(SEVERAL_MODELS, SECOND_MODEL=quantized("Q8_0")[1])
+    assert re.findall("Paris|Tokyo|Rome", done.stdout) == ["Paris", "Tokyo", "Paris", "Rome"], (
+        done.stdout + done.stderr
+    )
+    assert json.loads((tmp_path / "stats.json").read_text())["ops"]["cpu"]["attention"] == 4 * 4 * 30
