@@ -31,7 +31,7 @@ ARM_LIBRARIES := $(BUILD)/aarch64-libraries
 # Fewer random cases than `make test` runs, since each is ten times slower.
 SANITIZED_CASES ?= seed=20260101 max_success=100
 
-# For libFuzzer, and for an OpenMP that ThreadSanitizer understands.
+# For the sanitizers. It has libFuzzer and an OpenMP that ThreadSanitizer understands, and instruments twice as fast as GCC.
 CLANG ?= clang-19
 WITH_SYMBOLS := external_symbolizer_path=/usr/bin/addr2line
 
@@ -42,13 +42,14 @@ FUZZ ?= -seed=20260101 -runs=20000
 configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,$$(command -v ninja >/dev/null && echo -G Ninja)) \
 	$(if $(CUDA),-DTILEWISE_CUDA=$(CUDA))
 
-# Builds the targets $(2) with the sanitizer $(1), in a folder of that name.
-define build_with_clang
+# Builds the targets $(2) with the sanitizer $(1) and the options $(3), in a folder named after the sanitizer.
+define build_sanitized
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(CLANG_PACKAGES)
 	@CC=$(CLANG) CXX=$(subst clang,clang++,$(CLANG)) $(call configure,$(BUILD)/$(1)) --log-level=WARNING \
-		-DTILEWISE_SANITIZE=$(1) -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_VULKAN=OFF -DTILEWISE_CUDA=OFF -DCMAKE_UNITY_BUILD=ON
+		-DTILEWISE_SANITIZE=$(1) -DTILEWISE_BUILD_TESTS=ON -DCMAKE_UNITY_BUILD=$(UNITY) $(3)
 	@cmake --build $(BUILD)/$(1) -j $(JOBS) --target $(2)
 endef
+CPU_ONLY := -DTILEWISE_VULKAN=OFF -DTILEWISE_CUDA=OFF
 
 # CuTe's headers, against which the CUDA emulator's layouts are checked.
 CUTLASS := $(call if_cuda,$(BUILD)/cutlass)
@@ -94,26 +95,25 @@ test-build: test-packages $(VENV)/ready $(CUTLASS)
 	@cmake --build $(BUILD) -j $(JOBS)
 
 # nvcc's output does not depend on the sanitizers, so it is taken from the other build.
-test-sanitized: test-packages $(call if_cuda,test-build)
-	@$(call configure,$(BUILD)/sanitized) --log-level=WARNING -DTILEWISE_BUILD_TESTS=ON -DTILEWISE_SANITIZE=address \
-		-DCMAKE_UNITY_BUILD=$(UNITY) $(call if_cuda,-DTILEWISE_CUDA_MODULES="$(abspath $(BUILD))/src/backends/cuda/modules")
-	@cmake --build $(BUILD)/sanitized -j $(JOBS) --target tilewise_tests example_attention example_paged_decode \
-		example_replayed_decode
-	RC_PARAMS='$(SANITIZED_CASES)' ctest --test-dir $(BUILD)/sanitized -j $(JOBS) --output-on-failure --no-tests=error
+test-sanitized: $(call if_cuda,test-build)
+	$(call build_sanitized,address,tilewise_tests example_attention example_paged_decode example_replayed_decode, \
+		$(call if_cuda,-DTILEWISE_CUDA_MODULES="$(abspath $(BUILD))/src/backends/cuda/modules"))
+	ASAN_OPTIONS=$(WITH_SYMBOLS) RC_PARAMS='$(SANITIZED_CASES)' \
+		ctest --test-dir $(BUILD)/address -j $(JOBS) --output-on-failure --no-tests=error
 
 test-races:
-	$(call build_with_clang,thread,threads_tests)
+	$(call build_sanitized,thread,threads_tests,$(CPU_ONLY))
 	TSAN_OPTIONS=$(WITH_SYMBOLS):ignore_noninstrumented_modules=1 $(BUILD)/thread/bin/threads_tests
 
 test-fuzz:
-	$(call build_with_clang,fuzzer,fuzz_descriptions fuzz_settings)
+	$(call build_sanitized,fuzzer,fuzz_descriptions fuzz_settings,$(CPU_ONLY))
 	ASAN_OPTIONS=$(WITH_SYMBOLS) scripts/fuzz $(BUILD)/fuzzer $(FUZZ)
 
 test-processors: test-build $(ARM_LIBRARIES)/ready
 	@scripts/install-packages $(PROCESSOR_PACKAGES)
 	@$(call configure,$(BUILD)/aarch64) --log-level=WARNING --toolchain "$(CURDIR)/tests/processors/aarch64.cmake" \
 		-DCMAKE_PREFIX_PATH="$(abspath $(ARM_LIBRARIES))/usr" -DCMAKE_CXX_FLAGS_RELEASE=-O1 -DCMAKE_UNITY_BUILD=$(UNITY) \
-		-DTILEWISE_BUILD_TESTS=ON -DTILEWISE_VULKAN=OFF -DTILEWISE_CUDA=OFF
+		-DTILEWISE_BUILD_TESTS=ON $(CPU_ONLY)
 	@cmake --build $(BUILD)/aarch64 -j $(JOBS) --target tilewise_tests
 	$(PYTEST) tests/processors
 
@@ -164,9 +164,9 @@ bench-models: all $(VENV)/ready
 
 # Its folder is never built. It gives each file's own flags, which a unity build does not list.
 tidy: $(VENV)/ready $(CUTLASS)
-	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(PROCESSOR_PACKAGES) $(LINT_PACKAGES)
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(PROCESSOR_PACKAGES) $(CLANG_PACKAGES) $(LINT_PACKAGES)
 	@$(call configure,$(BUILD)/tidy) --log-level=WARNING $(WITH_TESTS)
-	scripts/tidy $(BUILD) $(or $(FILES),'*.c' '*.cpp' $(call if_cuda,'*.cu',':!*cuda*' ':!bench/gpu'))
+	CLANG=$(CLANG) scripts/tidy $(BUILD) $(or $(FILES),'*.c' '*.cpp' $(call if_cuda,'*.cu',':!*cuda*' ':!bench/gpu'))
 
 lint: tidy $(VENV)/pytorch
 	@scripts/install-packages $(LINT_PACKAGES)

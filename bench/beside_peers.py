@@ -29,7 +29,7 @@ def make_mask(words: str, queries: int, keys: int) -> Floats:
     token, key = np.ogrid[:queries, :keys]
     age = keys - queries + token - key
     if pattern == "blocks":
-        mask = random.uniform(-1, 1, age.shape).astype(np.float32)
+        mask: Floats = random.uniform(-1, 1, age.shape).astype(np.float32)
         for top, start in random.integers(age.shape, size=(age.size // (2 * 16 * 128), 2)):
             mask[top : top + 16, start : start + 128] = -np.inf
         return mask

@@ -1,5 +1,9 @@
 add_executable(example_attention attention.c)
 target_link_libraries(example_attention PRIVATE tilewise::tilewise)
+if(TILEWISE_SANITIZE)
+    # The program carries the sanitizers' runtime, and the library needs its C++ part.
+    set_target_properties(example_attention PROPERTIES LINKER_LANGUAGE CXX)
+endif()
 add_test(NAME example_attention COMMAND example_attention)
 set_tests_properties(example_attention PROPERTIES PASS_REGULAR_EXPRESSION "^1 2 4\n$")
 

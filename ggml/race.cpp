@@ -36,7 +36,7 @@ void fill_with_noise(float* values, int64_t count) {
 void evict(const void* data, size_t bytes) {
     for (size_t at = 0; at < bytes; at += kCacheLine) {
         [[maybe_unused]] const std::byte* line = static_cast<const std::byte*>(data) + at;
-#if defined(__x86_64__)
+#ifdef __x86_64__
         __builtin_ia32_clflush(line);
 #elif defined(__aarch64__)
         asm volatile("dc civac, %0" : : "r"(line) : "memory");

@@ -6,7 +6,7 @@ namespace tilewise {
 namespace {
 
 // The sizes in the first release, which stay valid when the descriptions grow.
-constexpr size_t kFirstTensorSize = offsetof(tilewise_tensor, buffer) + sizeof(void*);
+constexpr size_t kFirstTensorSize = offsetof(tilewise_tensor, buffer);
 constexpr size_t kFirstAttentionSize = offsetof(tilewise_attention_desc, batch_invariant) + sizeof(int64_t);
 constexpr size_t kFirstSequencesSize = offsetof(tilewise_sequences, page_table) + sizeof(void*);
 constexpr size_t kFirstAppendSize = offsetof(tilewise_append_desc, rotary_interleaved) + sizeof(int64_t);
@@ -26,7 +26,7 @@ Description read_sized(std::string_view name, const Description* given, size_t f
     if (given == nullptr) reject(name, ": must not be null");
     const auto* bytes = reinterpret_cast<const std::byte*>(given);
     const auto size = read_unaligned<size_t>(bytes);
-    if (size < first_size || size > kLargestDescription) {
+    if (size < first_size || size > kLargestDescription || size % alignof(Description) != 0) {
         reject(name, ": struct_size is ", size, "; set it to the sizeof the struct");
     }
     const size_t known = std::min(size, sizeof(Description));
@@ -121,7 +121,7 @@ void set_dense_strides(tilewise_tensor* tensor) {
 }
 
 Tensor read_temporary(const tilewise_tensor* tensor) {
-    tilewise_tensor copy = read_sized("tensor", tensor, kFirstTensorSize);
+    tilewise_tensor copy = read_sized("tensor", tensor, offsetof(tilewise_tensor, buffer) + sizeof(void*));
     const Format format = format_of("tensor", copy.type);
     if (is_index(format)) reject("tensor: I32 and I64 tensors must be in host memory");
     dense_strides("tensor", format, copy.rank, copy.shape, copy.strides);

@@ -21,7 +21,7 @@ inline uint16_t float_to_f16(float value) {
     const auto bits = std::bit_cast<uint32_t>(value);
     const auto magnitude = static_cast<int32_t>(bits & 0x7fffffffU);
     const auto choose = [&](float below, uint32_t small, uint32_t large) {
-        const uint32_t is_small = static_cast<uint32_t>((magnitude - std::bit_cast<int32_t>(below)) >> 31);
+        const auto is_small = static_cast<uint32_t>((magnitude - std::bit_cast<int32_t>(below)) >> 31);
         return (small & is_small) | (large & ~is_small);
     };
     // Floats near one half are 2^-24 apart, as subnormal halves are, so the addition does the rounding.

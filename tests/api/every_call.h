@@ -41,6 +41,7 @@ public:
     // Every input and output, as bytes, since quantized values lie among the floats.
     std::vector<std::string> memory() const {
         std::vector<std::string> bytes;
+        bytes.reserve(step_.float_memory.size());
         for (const std::vector<float>& floats : step_.float_memory)
             bytes.emplace_back(reinterpret_cast<const char*>(floats.data()), floats.size() * sizeof(float));
         return bytes;

@@ -168,7 +168,7 @@ const tilewise_tensor* Caller::indices(const Shape& shape, const std::function<i
 
 const void* Caller::sized_bytes(const void* description, size_t size) {
     const size_t stated =
-        rarely() ? one_of<size_t>({1, 0, 8, size - 1, size + 1, size + 64, SIZE_MAX}) : size;
+        rarely() ? one_of<size_t>({1, 0, 8, size - 1, size + 8, size + 64, SIZE_MAX}) : size;
     if (stated == 1) return nullptr;
     std::vector<std::byte>& copy =
         descriptions_.emplace_back(stated == SIZE_MAX ? 8 : std::max<size_t>(stated, 8));

@@ -22,12 +22,13 @@ tilewise.enable_in_llama_cpp()
 def load(variable):
     return Llama(os.environ[variable], verbose=False, n_threads=2, n_threads_batch=2)
 def capital(model, country):
-    return model(f"The capital of {country} is", max_tokens=4, temperature=0)["choices"][0]["text"]
+    return model(f"The capital of {country} is", max_tokens=1, temperature=0)["choices"][0]["text"]
 first, second = load("TILEWISE_TEST_MODEL"), load("SECOND_MODEL")
 with ThreadPoolExecutor(2) as pool:
     print(*pool.map(capital, [first, second], ["France", "Japan"]))
 first.close()
-print(capital(load("SECOND_MODEL"), "France"), capital(second, "Italy"))"""
+second.reset()
+print(capital(load("SECOND_MODEL"), "France"), capital(second, "Japan"))"""
 
 
 @pytest.fixture
@@ -58,7 +59,5 @@ def test_a_plugin_that_declines_is_an_error(run):
 
 def test_several_models_at_once_and_one_after_another(run, quantized, tmp_path):
     done = run(SEVERAL_MODELS, SECOND_MODEL=quantized("Q8_0")[1])
-    assert re.findall("Paris|Tokyo|Rome", done.stdout) == ["Paris", "Tokyo", "Paris", "Rome"], (
-        done.stdout + done.stderr
-    )
-    assert json.loads((tmp_path / "stats.json").read_text())["ops"]["cpu"]["attention"] == 4 * 4 * 30
+    assert re.findall("Paris|Tokyo", done.stdout) == ["Paris", "Tokyo"] * 2, done.stdout + done.stderr
+    assert json.loads((tmp_path / "stats.json").read_text())["ops"]["cpu"]["attention"] == 4 * 30

@@ -35,9 +35,17 @@ float block_scale(uint format, float lowest, float highest) {
     return (format == kQ8_0 ? -abs(extreme) : extreme) / (zero_code(format) != 0 ? -zero_code(format) : -127.0);
 }
 
+// On some processors, Mesa 22's software driver rounds roundEven's ties away from zero.
+float round_to_even(float value) {
+    const float below = floor(value);
+    const float rest = value - below;
+    return rest > 0.5 || (rest == 0.5 && (int(below) & 1) != 0) ? below + 1 : below;
+}
+
 uint nearest_code(uint format, float level) {
-    if (format == kQ8_0) return uint(int(clamp(roundEven(level), -127, 127))) & 0xffu;
-    if (format != kIq4Nl) return uint(clamp(roundEven(level) + zero_code(format), 0, has_fifth_bits(format) ? 31 : 15));
+    if (format == kQ8_0) return uint(int(clamp(round_to_even(level), -127, 127))) & 0xffu;
+    if (format != kIq4Nl)
+        return uint(clamp(round_to_even(level) + zero_code(format), 0, has_fifth_bits(format) ? 31 : 15));
     uint best = 0;
     for (uint code = 1; code < 16; ++code) {
         if (abs(level_of(kIq4Levels, code) - level) < abs(level_of(kIq4Levels, best) - level)) best = code;
