@@ -5,7 +5,7 @@ option(TILEWISE_BUILD_TESTS "Build the tests and examples; needs GoogleTest and 
 option(TILEWISE_BUILD_PYTHON "Build the Python package; needs nanobind" OFF)
 option(TILEWISE_VULKAN "Build the Vulkan back end, if its headers and glslc are found" ON)
 option(TILEWISE_CUDA "Build the CUDA back end; needs nvcc" OFF)
-set(TILEWISE_SANITIZE "" CACHE STRING "For the tests: address, or with Clang also fuzzer or thread")
+set(TILEWISE_SANITIZE "" CACHE STRING "For the tests: address, fuzzer or thread, with Clang")
 
 if(NOT CMAKE_BUILD_TYPE AND PROJECT_IS_TOP_LEVEL)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
