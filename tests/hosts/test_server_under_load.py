@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from llama_server import serve
 from small_model import LAYERS
@@ -30,8 +31,12 @@ def passage(seed):
     return " ".join(WORDS[start : start + draw.randint(4, LONGEST)])
 
 
+class Completion(NamedTuple):
+    first_tokens: dict[int, float]  # the likeliest, with their log-probabilities
+    reused_tokens: int
+
+
 def complete(server, prompt, slot):
-    """The log-probabilities of the likeliest first tokens, and how many of the prompt's were reused."""
     body = {
         "prompt": prompt,
         "id_slot": slot,
@@ -43,18 +48,16 @@ def complete(server, prompt, slot):
     reply = server.request("/completion", body)
     assert reply["tokens_predicted"] == 3
     likeliest = reply["completion_probabilities"][0]["top_logprobs"]
-    return {token["id"]: token["logprob"] for token in likeliest}, reply["timings"]["cache_n"]
+    return Completion({token["id"]: token["logprob"] for token in likeliest}, reply["timings"]["cache_n"])
 
 
 def fresh(server, number, slot):
-    return complete(server, passage(number), slot)[0]
+    return complete(server, passage(number), slot)
 
 
 def reused(server, number, slot):
     complete(server, passage(number), slot)
-    first_tokens, cached = complete(server, f"{passage(number)} {passage(REQUESTS + number)}", slot)
-    assert cached >= 3
-    return first_tokens
+    return complete(server, f"{passage(number)} {passage(REQUESTS + number)}", slot)
 
 
 def restored(server, number, slot):
@@ -63,9 +66,7 @@ def restored(server, number, slot):
     server.request(f"/slots/{slot}?action=save", state)
     server.request(f"/slots/{slot}?action=erase", {})
     server.request(f"/slots/{slot}?action=restore", state)
-    first_tokens, cached = complete(server, f"{passage(number)} and", slot)
-    assert cached >= 3
-    return first_tokens
+    return complete(server, f"{passage(number)} and", slot)
 
 
 def cancelled(server, number, slot):
@@ -75,9 +76,7 @@ def cancelled(server, number, slot):
 
 
 def embedded(server, number, slot):
-    return server.request("/v1/embeddings", {"input": passage(number), "id_slot": slot})["data"][0][
-        "embedding"
-    ]
+    return server.request("/v1/embeddings", {"input": passage(number)})["data"][0]["embedding"]
 
 
 KINDS = [fresh, reused, cancelled, restored, embedded]
@@ -88,7 +87,7 @@ def kind_of(number):
 
 
 def send(server, numbers):
-    """Each client keeps to a slot, so that what it left there is still there."""
+    """Each client keeps to a slot. What it left there stays, unless an embedding takes that slot."""
 
     def client(slot):
         return {number: kind_of(number)(server, number, slot) for number in numbers[slot::SLOTS]}
@@ -99,6 +98,7 @@ def send(server, numbers):
 
 def divergence(reference, other):
     """KL, with the tokens that either leaves out taken as one."""
+    reference, other = reference.first_tokens, other.first_tokens
     p, q = ([math.exp(one[token]) for token in reference.keys() & other.keys()] for one in (reference, other))
     p.append(max(1 - sum(p), 1e-9))
     q.append(max(1 - sum(q), 1e-9))
@@ -126,6 +126,11 @@ def test_memory_stays_flat_and_answers_stay_close(build, programs, quantized, st
             ours |= send(server, numbers[quarter * REQUESTS // 4 : (quarter + 1) * REQUESTS // 4])
             heap.append(server.heap_bytes())
     assert stats()["ops"]["cpu"]["attention"] >= REQUESTS * LAYERS // SLOTS
+    kinds = Counter(kind_of(number).__name__ for number in numbers)
+    missed = sum(
+        ours[number].reused_tokens < 3 for number in numbers if kind_of(number) in (reused, restored)
+    )
+    assert missed <= kinds["embedded"]
 
     answered = [number for number in numbers if kind_of(number) is not cancelled]
     compared = answered[:: len(answered) // COMPARED | 1]
@@ -136,7 +141,7 @@ def test_memory_stays_flat_and_answers_stay_close(build, programs, quantized, st
     kl = partial(mean_distance, divergence, [fresh, reused, restored], reference)
     apart = partial(mean_distance, math.dist, [embedded], reference)
 
-    print(f"\n{WEIGHTS}, {CACHE} cache:", dict(Counter(kind_of(number).__name__ for number in numbers)))
+    print(f"\n{WEIGHTS}, {CACHE} cache: {dict(kinds)}; {missed} prompts were not reused")
     print("MiB after each quarter:", [round(size / 2**20, 1) for size in heap])
     print(f"Of {len(compared)}, KL {kl(ours):.2e}, stock's {kl(stock):.2e};", end=" ")
     print(f"embeddings {apart(ours):.2e}, stock's {apart(stock):.2e}")
