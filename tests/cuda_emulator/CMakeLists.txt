@@ -24,6 +24,7 @@ add_library(cuda_twin OBJECT
 target_include_directories(cuda_twin PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_include_directories(cuda_twin SYSTEM PRIVATE ${TILEWISE_BOOST_HEADERS})
 target_compile_options(cuda_twin PRIVATE -O3 -fno-sanitize=all -fno-trapping-math)
+target_compile_definitions(cuda_twin PUBLIC TILEWISE_PTX_STAND_IN="cuda_emulator/ptx_twin.h")
 target_compile_definitions(cuda_twin PRIVATE $<$<BOOL:${TILEWISE_SANITIZE}>:TILEWISE_UNDER_ASAN>)
 target_link_libraries(cuda_twin PUBLIC ${TILEWISE_BOOST_CONTEXT})
 

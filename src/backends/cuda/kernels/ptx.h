@@ -17,7 +17,7 @@ struct alignas(16) Chunk {
 }  // namespace tilewise::cuda
 
 #ifndef __CUDACC__
-#include "cuda_emulator/ptx_twin.h"
+#include TILEWISE_PTX_STAND_IN  // named by whoever compiles the kernels as plain C++
 #else
 
 #define TILEWISE_DEVICE __device__ __forceinline__
