@@ -1,6 +1,7 @@
 """llama-server under a mixed load from four clients, beside stock's two modes.
 
-TILEWISE_TEST_LOAD gives the requests, the weights' type and the cache's. pytest -s shows the figures.
+TILEWISE_TEST_LOAD gives the requests, the weights' type, the cache's, and n, where stock's slower servers get
+every nth request that has an answer. pytest -s shows the figures.
 """
 
 import math
@@ -16,10 +17,8 @@ from typing import NamedTuple
 from llama_server import serve
 from small_model import LAYERS
 
-LOAD, WEIGHTS, CACHE = os.environ.get("TILEWISE_TEST_LOAD", "24 Q8_0 q8_0").split()
+LOAD, WEIGHTS, CACHE, EVERY = os.environ.get("TILEWISE_TEST_LOAD", "36 Q8_0 q8_0 1").split()
 REQUESTS = int(LOAD)
-# Stock's servers are slower, and get about this many of the requests.
-COMPARED = max(REQUESTS // 12, 8)
 SLOTS = 4
 WORDS = Path("/usr/share/common-licenses/GPL-3").read_text().split()
 LONGEST = 24
@@ -133,7 +132,7 @@ def test_memory_stays_flat_and_answers_stay_close(build, programs, quantized, st
     assert missed <= kinds["embedded"]
 
     answered = [number for number in numbers if kind_of(number) is not cancelled]
-    compared = answered[:: len(answered) // COMPARED | 1]
+    compared = answered[:: int(EVERY)]
     with serve([*command, "-fa", "off"], tmp_path / "log") as server:
         reference = send(server, compared)
     with serve([*with_cache, "-fa", "on"], tmp_path / "log") as server:
