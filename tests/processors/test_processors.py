@@ -80,11 +80,14 @@ def test_an_older_x86_gets_kernels_that_it_can_run(build, execute, model, expect
 
 # Over SIMDe, a set's tests cannot show which instructions its real file has.
 @pytest.mark.parametrize(
-    ("name", "needed", "has_evex"),
-    [("avx_vnni", r"\{vex\} vpdpbusd.*ymm", False), ("avx512", r"\tvpdpbusd.*zmm", True)],
+    ("name", "needed", "banned"),
+    [
+        ("avx_vnni", r"\{vex\} vpdpbusd.*ymm", r":\t62 "),  # AVX-512's instructions on vectors start so
+        ("avx512", r"\tvpmaddubsw.*zmm", r"\tvpdp|\tvdpbf16"),
+        ("avx512_vnni", r"\tvpdpbusd.*zmm", r"\{vex\}"),
+    ],
 )
-def test_a_set_is_compiled_to_its_own_instructions(build, execute, name, needed, has_evex):
+def test_a_set_is_compiled_to_its_own_instructions(build, execute, name, needed, banned):
     code = execute("objdump", "-d", "-w", next(build.glob(f"src/**/isa/{name}.cpp.o"))).stdout
     assert re.search(needed, code)
-    # Every instruction of AVX-512 on vectors starts with this byte.
-    assert bool(re.search(r":\t62 ", code)) == has_evex
+    assert not re.search(banned, code)

@@ -7,6 +7,7 @@
 
 namespace tilewise::cpu::simde {
 extern const KernelSet kAvx512Bf16Kernels;
+extern const KernelSet kAvx512VnniKernels;
 extern const KernelSet kAvx512Kernels;
 extern const KernelSet kAvxVnniKernels;
 extern const KernelSet kAvx2Kernels;
@@ -16,8 +17,11 @@ namespace tilewise::test {
 
 std::vector<const cpu::KernelSet*> emulated_kernels() {
     return {
-#ifdef TILEWISE_EMULATES_AVX512
+#ifdef TILEWISE_EMULATES_AVX512_VNNI
         &cpu::simde::kAvx512Bf16Kernels,
+        &cpu::simde::kAvx512VnniKernels,
+#endif
+#ifdef TILEWISE_EMULATES_AVX512
         &cpu::simde::kAvx512Kernels,
 #endif
 #ifdef TILEWISE_EMULATES_AVX_VNNI

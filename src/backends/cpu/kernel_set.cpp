@@ -5,6 +5,7 @@
 namespace tilewise::cpu {
 
 extern const KernelSet kAvx512Bf16Kernels;
+extern const KernelSet kAvx512VnniKernels;
 extern const KernelSet kAvx512Kernels;
 extern const KernelSet kAvxVnniKernels;
 extern const KernelSet kAvx2Kernels;
@@ -14,8 +15,11 @@ extern const KernelSet kPortableKernels;
 // isa/sets.cmake says which files this build has.
 std::span<const InstructionSet> instruction_sets() {
     static const std::array sets{
-#ifdef TILEWISE_HAS_AVX512
+#ifdef TILEWISE_HAS_AVX512_VNNI
         InstructionSet{&kAvx512Bf16Kernels, has_avx512_bf16()},
+        InstructionSet{&kAvx512VnniKernels, has_avx512_vnni()},
+#endif
+#ifdef TILEWISE_HAS_AVX512
         InstructionSet{&kAvx512Kernels, has_avx512()},
 #endif
 #ifdef TILEWISE_HAS_AVX_VNNI

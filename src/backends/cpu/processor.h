@@ -38,13 +38,14 @@ inline bool has_avx_vnni() {
 
 inline bool has_avx512() {
     return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-           __builtin_cpu_supports("avx512vnni");
+           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
+
+inline bool has_avx512_vnni() { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
 
 // Only AMD's bf16 dot products are known to beat float32's multiply-adds.
 inline bool has_avx512_bf16() {
-    return has_avx512() && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+    return has_avx512_vnni() && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
 }
 
 #elif defined(__aarch64__)

@@ -4,7 +4,7 @@
 #define TILEWISE_LANES 16
 #define TILEWISE_REGISTERS 32
 
-TILEWISE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
+TILEWISE_BEGIN_TARGET("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")
 #include "backends/cpu/simd/avx512.h"
 
 #include "backends/cpu/kernels/all.h"
@@ -12,5 +12,4 @@ TILEWISE_END_TARGET
 
 namespace tilewise::cpu {
 extern const KernelSet kAvx512Kernels = avx512::kernel_set("avx512");
-extern const KernelSet kAvx512Bf16Kernels = with_bf16(avx512::kernel_set("avx512_bf16"));
 }  // namespace tilewise::cpu

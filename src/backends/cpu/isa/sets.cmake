@@ -6,7 +6,7 @@ include(CheckSymbolExists)
 check_symbol_exists(__x86_64__ "" TARGETS_X86_64)
 check_symbol_exists(__aarch64__ "" TARGETS_AARCH64)
 if(TARGETS_X86_64)
-    set(kernel_sets avx512 avx_vnni avx2 portable)
+    set(kernel_sets avx512_vnni avx512 avx_vnni avx2 portable)
 elseif(TARGETS_AARCH64)
     set(kernel_sets neon portable)
 else()
@@ -17,7 +17,7 @@ endif()
 if((TILEWISE_BUILD_TESTS OR TILEWISE_SANITIZE) AND NOT CMAKE_CROSSCOMPILING AND NOT DEFINED native_sets)
     set(questions ${kernel_sets})
     if(TARGETS_X86_64)
-        list(APPEND questions avx512_bf16)  # the second set of avx512.cpp
+        list(APPEND questions avx512_bf16)  # the second set of avx512_vnni.cpp
     endif()
     list(TRANSFORM questions REPLACE ".+" "if (tilewise::cpu::has_\\0()) puts(\"\\0\")")
     file(WRITE ${PROJECT_BINARY_DIR}/native_sets.cpp

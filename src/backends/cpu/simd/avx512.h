@@ -50,12 +50,35 @@ TILEWISE_INLINE Words look_up_bytes(const int8_t* table, Words indices) {
     return Words(_mm512_shuffle_epi8(tables, __m512i(indices)));
 }
 
+#ifdef TILEWISE_AVX512_VNNI
+
 constexpr bool kHasByteDots = true;
 constexpr int kByteZeroCode = 128;
 
 TILEWISE_INLINE Ints dot_bytes(Ints sums, Words codes, const int8_t* sixteen, int64_t word) {
     return Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(codes), __m512i(splat_word(sixteen + 4 * word))));
 }
+
+#else
+
+constexpr bool kHasByteDots = false;
+constexpr int kByteZeroCode = 0;
+
+TILEWISE_INLINE Shorts dot_bytes(Shorts sums, Words codes, const int8_t* sixteen, int64_t word) {
+    return sums + Shorts(_mm512_maddubs_epi16(__m512i(codes), __m512i(splat_word(sixteen + 4 * word))));
+}
+
+TILEWISE_INLINE Ints add_pairs(Shorts pairs) {
+    return Ints(_mm512_madd_epi16(__m512i(pairs), _mm512_set1_epi16(1)));
+}
+
+TILEWISE_INLINE Ints dot_bytes(Ints sums, Words codes, const int8_t* sixteen, int64_t word) {
+    const auto four = __m512i(splat_word(sixteen + 4 * word));
+    const __m512i flipped = _mm512_mask_sub_epi8(four, _mm512_movepi8_mask(__m512i(codes)), __m512i{}, four);
+    return sums + add_pairs(Shorts(_mm512_maddubs_epi16(_mm512_abs_epi8(__m512i(codes)), flipped)));
+}
+
+#endif
 
 constexpr bool kHasShortDots = true;
 
@@ -64,10 +87,15 @@ TILEWISE_INLINE Words load_i8_as_shorts(const void* source) {
 }
 
 TILEWISE_INLINE Ints dot_shorts(Ints sums, Words a, Words b) {
+#ifdef TILEWISE_AVX512_VNNI
     return Ints(_mm512_dpwssd_epi32(__m512i(sums), __m512i(a), __m512i(b)));
+#else
+    return Ints(_mm512_add_epi32(__m512i(sums), _mm512_madd_epi16(__m512i(a), __m512i(b))));
+#endif
 }
 
-constexpr bool kHasBf16Dots = true;
+// Every processor with bf16 has VNNI too.
+constexpr bool kHasBf16Dots = kHasByteDots;
 
 // In assembly, so that the file's target can leave bf16 out and serve processors with and without it.
 TILEWISE_INLINE Floats dot_bf16(Floats sums, Words a, Words b) {
