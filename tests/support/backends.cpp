@@ -18,8 +18,7 @@ namespace tilewise::test {
 std::vector<const cpu::KernelSet*> emulated_kernels() {
     return {
 #ifdef TILEWISE_EMULATES_AVX512_VNNI
-        &cpu::simde::kAvx512Bf16Kernels,
-        &cpu::simde::kAvx512VnniKernels,
+        &cpu::simde::kAvx512Bf16Kernels, &cpu::simde::kAvx512VnniKernels,
 #endif
 #ifdef TILEWISE_EMULATES_AVX512
         &cpu::simde::kAvx512Kernels,
