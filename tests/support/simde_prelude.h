@@ -8,7 +8,11 @@
 #include <simde/x86/avx512.h>
 #include <simde/x86/f16c.h>
 
-// SIMDe 0.7.4 lacks the rest. The first two are other encodings of instructions that it has.
+// SIMDe 0.7.4's alias takes four arguments.
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+
+// It lacks the rest. The first two are other encodings of instructions that it has.
 #undef _mm256_dpbusd_avx_epi32
 #undef _mm256_dpwssd_avx_epi32
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
