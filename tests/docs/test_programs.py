@@ -12,8 +12,9 @@ from manual import FENCED, PAGES, blocks
 GIVEN = {
     "query": """import numpy, tilewise
 query = key = value = numpy.ones((1, 2, 8, 64), numpy.float32)""",
-    "my_k": """import torch
+    "my_k": """import atexit, torch
 torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+atexit.register(torch.distributed.destroy_process_group)  # or gloo's threads may abort the exit
 q = my_k = my_v = torch.ones(1, 8, 2, 64)""",
     "torch.cuda": """import torch, tilewise
 q, k, v = torch.ones(3, 1, 1, 2, 64, dtype=torch.half, device="cuda")
