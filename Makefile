@@ -20,7 +20,9 @@ VENV := $(BUILD)/venv
 WITH_PACKAGE := PYTHONPATH="$(abspath $(BUILD))/python"
 PYTEST := $(WITH_PACKAGE) TILEWISE_TEST_BUILD="$(abspath $(BUILD))" $(VENV)/bin/pytest -q
 DEMO_MODEL := $(BUILD)/demo/SmolLM2-135M-Instruct-f16.gguf
-CONDA_HOSTS := $(BUILD)/hosts
+HOSTS := $(BUILD)/hosts
+# Where demo/get_llama_cpp.py builds for this processor.
+NATIVE_HOST := $(BUILD)/demo/llama.cpp-0.3.38/bin
 
 # A lavapipe, a validation layer and a glslc that know cooperative matrices, which Debian 12's do not.
 NEWER_MESA := $(abspath $(BUILD))/mesa
@@ -131,8 +133,8 @@ test-cuda: test-build $(VENV)/pytorch $(BUILD)/cuda-tools
 gpu-check:
 	@scripts/gpu-check $(BUILD) $(ARGS)
 
-hosts: $(DEMO_MODEL) $(CONDA_HOSTS)/9222/bin/llama-server $(CONDA_HOSTS)/7880/bin/llama-server \
-	$(CONDA_HOSTS)/ollama/bin/ollama $(CONDA_HOSTS)/bindings
+hosts: $(DEMO_MODEL) $(HOSTS)/9222/bin/llama-server $(HOSTS)/7880/bin/llama-server \
+	$(HOSTS)/ollama/bin/ollama $(HOSTS)/bindings $(HOSTS)/variants/ready
 
 test-hosts: newer-mesa test-build hosts
 	TILEWISE_TEST_MODEL="$(abspath $(DEMO_MODEL))" $(PYTEST) tests/hosts
@@ -151,16 +153,15 @@ bench-pytorch: test-build $(VENV)/pytorch
 
 bench-peers: all $(VENV)/pytorch
 	@$(VENV)/bin/python demo/get_llama_cpp.py $(BUILD)/demo llama-batched-bench
-	@$(VENV)/bin/python bench/beside_peers.py --build $(BUILD) --ggml $(BUILD)/demo/llama.cpp-build/bin/libggml.so $(ARGS)
+	@$(VENV)/bin/python bench/beside_peers.py --build $(BUILD) --ggml $(NATIVE_HOST)/libggml.so $(ARGS)
 
 bench-scheduler: test-build
 	$(BUILD)/bin/scheduler_costs $(ARGS)
 
 bench-models: all $(VENV)/ready
-	@cmake --build $(BUILD) --target tilewise-step-timer
 	@$(VENV)/bin/python demo/get_llama_cpp.py $(BUILD)/demo llama-batched-bench
 	@$(VENV)/bin/python bench/whole_models/compare_models.py --tilewise $(BUILD)/bin/tilewise \
-		--program $(BUILD)/demo/llama.cpp-build/bin/llama-batched-bench --out $(BUILD)/bench-models $(ARGS)
+		--program $(NATIVE_HOST)/llama-batched-bench --out $(BUILD)/bench-models $(ARGS)
 
 # Its folder is never built. It gives each file's own flags, which a unity build does not list.
 tidy: $(VENV)/ready $(CUTLASS)
@@ -202,12 +203,18 @@ $(BUILD)/cuda-tools: | $(VENV)/ready
 $(DEMO_MODEL): | $(VENV)/ready
 	$(VENV)/bin/python demo/get_model.py $@
 
-$(CONDA_HOSTS)/%/bin/llama-server:
-	@$(conda_install) "$(abspath $(CONDA_HOSTS))/$*" 'llama.cpp=$*=cpu*'
+$(HOSTS)/%/bin/llama-server:
+	@$(conda_install) "$(abspath $(HOSTS))/$*" 'llama.cpp=$*=cpu*'
 
-$(CONDA_HOSTS)/ollama/bin/ollama:
-	@$(conda_install) "$(abspath $(CONDA_HOSTS))/ollama" 'ollama=0.24*=cpu*'
+$(HOSTS)/ollama/bin/ollama:
+	@$(conda_install) "$(abspath $(HOSTS))/ollama" 'ollama=0.24*=cpu*'
+
+# ggml 1.0, built as Ollama builds it.
+$(HOSTS)/variants/ready: | $(VENV)/ready
+	@scripts/install-packages $(BUILD_PACKAGES)
+	$(VENV)/bin/python demo/get_llama_cpp.py --variants $(HOSTS)/variants llama-bench llama-perplexity llama-server
+	@touch $@
 
 # The release of llama-cpp-python that fits llama.cpp 9222, whose libraries it is pointed at.
-$(CONDA_HOSTS)/bindings: | $(VENV)/ready
+$(HOSTS)/bindings: | $(VENV)/ready
 	CMAKE_ARGS=-DLLAMA_BUILD=OFF $(VENV)/bin/pip install --quiet --target $@ llama-cpp-python==0.3.24

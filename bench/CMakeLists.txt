@@ -3,9 +3,6 @@ add_library(tilewise_bench STATIC
 target_include_directories(tilewise_bench PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(tilewise_bench PUBLIC tilewise_engine)
 
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-    add_subdirectory(whole_models)
-endif()
 if(TILEWISE_CUDA AND NOT SKBUILD)
     add_subdirectory(gpu)
 endif()

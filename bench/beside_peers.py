@@ -74,6 +74,8 @@ def compare(ggml: Ggml, case: dict[str, Any], rounds: int) -> str:
         ours, theirs = graph.result(ggml.plugin), graph.result(ggml.stock)
         if not np.linalg.norm(ours - theirs) <= AGREEMENT * np.linalg.norm(theirs):
             sys.exit(f"{case['name']}: the plugin and ggml disagree")
+        if np.array_equal(ours, theirs):
+            sys.exit(f"{case['name']}: the same kernel ran on both sides")
         peers: dict[str, Callable[[], object]] = {"ggml": partial(graph.run, ggml.stock)}
         for dtype in (torch.float32, torch.bfloat16) if block_values == 1 else ():
             peers[str(dtype)] = in_pytorch(q, cache, mask, layers, dtype)

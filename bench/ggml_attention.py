@@ -46,23 +46,24 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 
 class Ggml:
-    """Its functions, without their prefix, and two back ends: its own for the CPU, and the plugin."""
+    """Its functions, without their prefix, and two back ends: its CPU's, stock and with the plugin."""
 
     def __init__(self, library: Path, plugin: Path, threads: int) -> None:
         self.library = ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
         if not (self.library.ggml_cpu_has_avx2() or self.library.ggml_cpu_has_neon()):
             sys.exit(f"--ggml: {library} was built without AVX2 or NEON, so it is no fair peer")
         self.stock = self.start(self.backend_reg_by_name(b"CPU"), threads)
-        self.plugin = self.start(self.backend_load(os.fsencode(plugin)), threads)
+        if self.backend_load(os.fsencode(plugin)) is None:
+            sys.exit("--build: ggml did not load the plugin")
+        # The plugin wraps only the CPU back ends that are started after it.
+        self.plugin = self.start(self.backend_reg_by_name(b"CPU"), threads)
 
     def __getattr__(self, name: str) -> Any:
         function = getattr(self.library, f"ggml_{name}")
         function.restype, *function.argtypes = SIGNATURES[name]
         return function
 
-    def start(self, registry: int | None, threads: int) -> int:
-        if registry is None:
-            sys.exit("--build: ggml did not load the plugin")
+    def start(self, registry: int, threads: int) -> int:
         backend: int = self.backend_dev_init(self.backend_reg_dev_get(registry, 0), None)
         set_threads = self.backend_reg_get_proc_address(registry, b"ggml_backend_set_n_threads")
         ctypes.CFUNCTYPE(None, c_void_p, c_int)(set_threads)(backend, threads)

@@ -1,7 +1,9 @@
 #include <tilewise/tilewise.h>
 
+#include <fstream>
 #include <iomanip>
 #include <iostream>
+#include <sstream>
 
 #include "backends/cpu/cpu_backend.h"
 #include "bench/accuracy.h"
@@ -9,6 +11,8 @@
 #include "commands.h"
 #include "core/error.h"
 #include "hosts.h"
+#include "inspection.h"
+#include "launcher/launch.h"
 #include "schedule/devices.h"
 #include "schedule/self_test.h"
 
@@ -88,13 +92,25 @@ bool test_instruction_sets() {
     return passed;
 }
 
+std::string standing_of(const HostVerdict& verdict) {
+    if (verdict.kind == HostVerdict::Kind::declined) return text("not served: ", verdict.detail);
+    if (verdict.kind == HostVerdict::Kind::wrapper)
+        return text(verdict.detail, "; under `tilewise run`, one that it starts gets the plugin");
+    if (!has_drop_in(verdict)) return text("served, ", verdict.detail);
+    const auto bytes_of = [](const std::filesystem::path& path) {
+        return (std::ostringstream() << std::ifstream(path).rdbuf()).str();
+    };
+    const bool is_current =
+        bytes_of(verdict.variant_folder / LAUNCH_DROP_IN_FILE) == bytes_of(plugin_library());
+    return text("served, ", verdict.detail,
+                is_current ? "; the drop-in is enabled"
+                           : "; its drop-in is from another build, so run `tilewise enable` again");
+}
+
 void list_hosts(const std::vector<std::filesystem::path>& hosts) {
     std::cout << "\nHosts\n";
-    for (const std::filesystem::path& host : hosts) {
-        const HostVerdict verdict = inspect_host(host);
-        const bool served = verdict.kind == HostVerdict::Kind::served;
-        print_entry(text(host.string(), ":"), text(served ? "served, " : "not served: ", verdict.detail));
-    }
+    for (const std::filesystem::path& host : hosts)
+        print_entry(text(host.string(), ":"), standing_of(inspect_host(host)));
     if (hosts.empty()) std::cout << "  none on PATH; to look at one, run: tilewise doctor PROGRAM\n";
 }
 
@@ -102,14 +118,7 @@ void list_hosts(const std::vector<std::filesystem::path>& hosts) {
 
 int doctor(const std::vector<std::string>& programs) {
     const Settings settings = Settings::from_environment();
-    const std::vector<std::string> usual{"llama-server", "llama-cli", "llama-completion",
-                                         "llama-bench",  "llama",     "ollama"};
-    std::vector<std::filesystem::path> hosts;
-    for (const std::string& name : programs.empty() ? usual : programs) {
-        const std::optional<std::filesystem::path> path = find_program(name);
-        if (!path && !programs.empty()) reject("programs: cannot find ", name);
-        if (path) hosts.push_back(*path);
-    }
+    const std::vector<std::filesystem::path> hosts = named_or_on_path(programs);
     std::cout << "tilewise " << tilewise_version() << '\n';
     const bool devices_work = test_devices(settings);
     const bool kernels_work = test_instruction_sets();

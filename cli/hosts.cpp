@@ -2,26 +2,31 @@
 
 #include <fcntl.h>
 #include <link.h>
+#include <sched.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <sstream>
 
-#include "child_process.h"
+#include "common/child_process.h"
 #include "core/error.h"
-#include "launch.h"
+#include "launcher/launch.h"
 #include "schedule/settings.h"
 
 namespace tilewise::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using Kind = HostVerdict::Kind;
 
-// Longer than the plugin's own probe may take.
-constexpr std::chrono::seconds kInspectionLimit{40};
+// Under OMP_PROC_BIND, libgomp pins this process to one core as it loads, and a program would inherit that.
+cpu_set_t first_affinity;
+bool knows_first_affinity = false;
+[[gnu::used, gnu::section(".preinit_array")]] void (*const remember_affinity)() = [] {
+    knows_first_affinity = sched_getaffinity(0, sizeof first_affinity, &first_affinity) == 0;
+};
 
 fs::path own_library(const char* name) {
     fs::path path = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib" / name;
@@ -29,7 +34,47 @@ fs::path own_library(const char* name) {
     return path;
 }
 
-enum class Linkage { script, static_binary, dynamic_binary };
+}  // namespace
+
+std::optional<fs::path> find_program(const std::string& name) {
+    std::error_code ignored;
+    if (name.find('/') != std::string::npos) {
+        return fs::exists(name, ignored) ? std::optional<fs::path>(name) : std::nullopt;
+    }
+    const char* path = std::getenv("PATH");
+    std::istringstream folders(path != nullptr ? path : "/usr/bin:/bin");
+    for (std::string folder; std::getline(folders, folder, ':');) {
+        fs::path candidate = fs::path(folder.empty() ? "." : folder) / name;
+        if (fs::is_regular_file(candidate, ignored) && access(candidate.c_str(), X_OK) == 0) return candidate;
+    }
+    return std::nullopt;
+}
+
+fs::path require_program(std::string_view argument, const std::string& name) {
+    const std::optional<fs::path> path = find_program(name);
+    if (!path) reject(argument, ": cannot find ", name);
+    std::error_code ignored;
+    if (!fs::is_regular_file(*path, ignored) || access(path->c_str(), X_OK) != 0)
+        reject(argument, ": ", name, " is not a program");
+    return *path;
+}
+
+std::vector<fs::path> named_or_on_path(const std::vector<std::string>& programs) {
+    std::vector<fs::path> hosts;
+    hosts.reserve(programs.size());
+    for (const std::string& name : programs) hosts.push_back(require_program("programs", name));
+    if (!programs.empty()) return hosts;
+    for (const char* name :
+         {"llama-bench", "llama-server", "llama-cli", "llama-completion", "llama", "ollama"}) {
+        if (const std::optional<fs::path> path = find_program(name)) hosts.push_back(*path);
+    }
+    return hosts;
+}
+
+std::string real_name(const fs::path& program) {
+    std::error_code ignored;
+    return fs::canonical(program, ignored).filename();
+}
 
 Linkage linkage_of(const fs::path& program) {
     std::ifstream file(program, std::ios::binary);
@@ -50,104 +95,55 @@ fs::path ollama_folder(const fs::path& program) {
     return fs::canonical(program, ignored).parent_path().parent_path() / "lib" / "ollama";
 }
 
-// Each on a line of its own.
-std::string ollama_libraries(const fs::path& program, std::string_view prefix) {
-    std::string paths;
+Ollama ollama_kind(const fs::path& program) {
+    if (!real_name(program).starts_with("ollama") || linkage_of(program) == Linkage::script)
+        return Ollama::no;
     std::error_code ignored;
-    for (const fs::path& path : fs::directory_iterator(ollama_folder(program), ignored)) {
-        if (path.filename().string().starts_with(prefix)) paths += path.string() + '\n';
-    }
-    return paths;
+    return fs::exists(ollama_folder(program) / "llama-server", ignored) ? Ollama::with_llama_server
+                                                                        : Ollama::with_own_ggml;
 }
 
-void preload_for_inspection(const fs::path& program) {
-    preload_plugin();
-    if (!is_ollama(program)) return;
-    setenv(LAUNCH_PLUGIN_VARIABLE, ollama_plugin().c_str(), 1);
-    const std::string libraries =
-        ollama_libraries(program, "libggml-base") + ollama_libraries(program, "libggml-cpu");
-    setenv(LAUNCH_INSPECT_LIBRARIES_VARIABLE, libraries.c_str(), 1);
-}
+fs::path plugin_library() { return own_library(LAUNCH_PLUGIN_FILE); }
+fs::path preload_library() { return own_library("libtilewise-preload.so"); }
 
-// The plugin's last message, without its prefixes.
-std::string plugin_message(const std::string& output) {
-    std::string message;
-    std::istringstream lines(output);
-    for (std::string line; std::getline(lines, line);) {
-        if (!line.starts_with("tilewise: ")) continue;
-        message = line;
-        for (const std::string_view prefix : {"tilewise: ", LAUNCH_DECLINING, LAUNCH_SERVING}) {
-            if (message.starts_with(prefix)) message.erase(0, prefix.size());
-        }
-    }
-    return message;
-}
-
-}  // namespace
-
-std::optional<fs::path> find_program(const std::string& name) {
-    std::error_code ignored;
-    if (name.find('/') != std::string::npos) {
-        return fs::exists(name, ignored) ? std::optional<fs::path>(name) : std::nullopt;
-    }
-    const char* path = std::getenv("PATH");
-    std::istringstream folders(path != nullptr ? path : "/usr/bin:/bin");
-    for (std::string folder; std::getline(folders, folder, ':');) {
-        fs::path candidate = fs::path(folder.empty() ? "." : folder) / name;
-        if (fs::is_regular_file(candidate, ignored) && access(candidate.c_str(), X_OK) == 0) return candidate;
-    }
-    return std::nullopt;
+bool fits_in_ld_preload(const fs::path& path) {
+    return path.string().find_first_of(" :$") == std::string::npos;
 }
 
 void preload_plugin() {
-    std::string library = own_library("libtilewise-preload.so");
-    // LD_PRELOAD cannot hold either character, so such a path goes as an inherited descriptor.
-    if (library.find_first_of(" :") != std::string::npos) {
-        library = text("/proc/self/fd/", open(library.c_str(), O_RDONLY));
+    plugin_library();  // which the preloaded library looks for beside itself
+    std::string library = preload_library();
+    // By this process's number, since a wrapper such as Python closes its children's descriptors. A high one
+    // is not taken over by a script's redirections.
+    if (!fits_in_ld_preload(library)) {
+        const int opened = open(library.c_str(), O_RDONLY | O_CLOEXEC);
+        library = text("/proc/", getpid(), "/fd/", fcntl(opened, F_DUPFD, 100));
     }
     const char* earlier = std::getenv("LD_PRELOAD");
     setenv("LD_PRELOAD", (earlier != nullptr ? text(earlier, ":", library) : library).c_str(), 1);
-    setenv(LAUNCH_PLUGIN_VARIABLE, own_library("libggml-tilewise.so").c_str(), 1);
 }
 
-bool is_ollama(const fs::path& program) {
-    std::error_code ignored;
-    // Later releases start llama.cpp's own server, which the preload reaches.
-    return fs::canonical(program, ignored).filename().string().starts_with("ollama") &&
-           linkage_of(program) != Linkage::script &&
-           !fs::exists(ollama_folder(program) / "llama-server", ignored);
+void become(const fs::path& program, std::vector<std::string> command) {
+    if (knows_first_affinity) sched_setaffinity(0, sizeof first_affinity, &first_affinity);
+    std::vector<char*> arguments;
+    arguments.reserve(command.size() + 1);
+    for (std::string& word : command) arguments.push_back(word.data());
+    arguments.push_back(nullptr);
+    execvp(program.c_str(), arguments.data());
+    print_message(text("cannot start ", command[0], ": ", std::strerror(errno)));
 }
 
-fs::path ollama_plugin() { return own_library("libggml-tilewise-ollama.so"); }
-
-HostVerdict inspect_host(const fs::path& program) {
-    const Linkage linkage = linkage_of(program);
-    if (linkage == Linkage::script) return {Kind::no_ggml, "it is a script, not a llama.cpp program"};
-    if (linkage == Linkage::static_binary)
-        return {Kind::declined, "it is a static program, which cannot load a plugin"};
-
-    const auto load_program = [&](int pipe) {
+std::string output_of(const std::vector<std::string>& command, std::chrono::seconds limit,
+                      const std::function<void()>& prepare) {
+    const auto start = [&](int pipe) {
+        dup2(pipe, STDOUT_FILENO);
         dup2(pipe, STDERR_FILENO);
-        for (const char* variable : kSettingVariables) unsetenv(variable);
-        setenv("TILEWISE_LOG", "info", 1);
-        setenv(LAUNCH_INSPECT_VARIABLE, "1", 1);
-        try {
-            preload_for_inspection(program);
-        } catch (const std::exception& error) {
-            return print_message(error.what());
-        }
-        // The argument is for a program that ignores the preload, and so reaches its main.
-        execl(program.c_str(), program.c_str(), "--version", nullptr);
+        prepare();
+        become(command[0], command);
     };
-    const std::string output = ggml::run_in_child(load_program, kInspectionLimit).value_or("");
-    const auto says = [&](const char* verdict) { return output.find(verdict) != std::string::npos; };
-    if (says(LAUNCH_VERDICT_SERVED)) return {Kind::served, plugin_message(output)};
-    if (says(LAUNCH_VERDICT_NO_GGML)) {
-        return {Kind::no_ggml,
-                "it is a static build of llama.cpp or another program, with no shared ggml library"};
-    }
-    const std::string message = plugin_message(output);
-    return {Kind::declined, message.empty() ? "it does not start with a preloaded library" : message};
+    const std::optional<std::string> output = ggml::run_in_child(start, limit);
+    if (!output) throw std::runtime_error(text("cannot start a process for ", command[0]));
+    return *output;
 }
 
 }  // namespace tilewise::cli

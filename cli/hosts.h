@@ -1,38 +1,49 @@
-// Finding llama.cpp and Ollama programs, getting the plugin into them, and asking whether it would serve
-// them.
+// Finding llama.cpp and Ollama programs, and getting the plugin into them.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace tilewise::cli {
 
 // As a shell would: on PATH, unless the name has a slash.
 std::optional<std::filesystem::path> find_program(const std::string& name);
 
-// Sets this process's environment so that what it starts gets the plugin. Throws if the libraries are
-// missing.
+// The same, but throws InvalidArgument, naming the argument.
+std::filesystem::path require_program(std::string_view argument, const std::string& name);
+
+// These programs. Without any, those of llama.cpp's usual ones and Ollama that are on PATH.
+std::vector<std::filesystem::path> named_or_on_path(const std::vector<std::string>& programs);
+
+// Its own name, behind any links.
+std::string real_name(const std::filesystem::path& program);
+
+enum class Linkage { script, static_binary, dynamic_binary };
+Linkage linkage_of(const std::filesystem::path& program);
+
+enum class Ollama { no, with_own_ggml, with_llama_server };
+Ollama ollama_kind(const std::filesystem::path& program);
+std::filesystem::path ollama_folder(const std::filesystem::path& program);
+
+// Both are absolute, and throw if the file is missing.
+std::filesystem::path plugin_library();
+std::filesystem::path preload_library();
+
+// LD_PRELOAD has no way to quote a path.
+bool fits_in_ld_preload(const std::filesystem::path& path);
+
+// Sets this process's environment so that what it starts gets the plugin.
 void preload_plugin();
 
-// Whether it is an Ollama that runs models in a ggml of its own, which needs the plugin's other build.
-bool is_ollama(const std::filesystem::path& program);
+// Returns only if the program could not be started.
+void become(const std::filesystem::path& program, std::vector<std::string> command);
 
-// Throws if it is missing.
-std::filesystem::path ollama_plugin();
-
-struct HostVerdict {
-    enum class Kind {
-        served,
-        declined,  // it has a ggml that the plugin cannot work in, or no way to load a plugin
-        no_ggml,   // but it may start a program that has, as a script or `taskset` does
-    };
-
-    Kind kind;
-    std::string detail;
-};
-
-// Loads the program with the plugin in a child process, and stops it before its main.
-HostVerdict inspect_host(const std::filesystem::path& program);
+// Runs a program to its end, after `prepare` in its process. Returns both of its output streams.
+std::string output_of(const std::vector<std::string>& command, std::chrono::seconds limit,
+                      const std::function<void()>& prepare);
 
 }  // namespace tilewise::cli

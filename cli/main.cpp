@@ -114,6 +114,29 @@ int explain_one(const WorkFlags& flags, int64_t batch_hint) {
     return explain(cases.size() == 1 ? cases[0] : flags.custom_case(), flags.run_options(), batch_hint);
 }
 
+const CLI::App& add_compare_command(CLI::App& app, CompareOptions& options) {
+    CLI::App& command =
+        *app.add_subcommand("compare", "Time a model in your llama.cpp, with and without tilewise");
+    const CLI::Range tokens(int64_t{1}, int64_t{1} << 20);
+    command.add_option("model", options.model, "A GGUF file")->required();
+    command.add_option("flags", options.flags, "After --, more flags for llama-bench");
+    command.add_option("--program", options.program,
+                       "llama-bench, a program beside it, or their folder; by default, from PATH");
+    command.add_option("--prompt", options.prompt, "Tokens in the prompt")
+        ->check(tokens)
+        ->capture_default_str();
+    command.add_option("--generate", options.generate, "Tokens to generate")
+        ->check(tokens)
+        ->capture_default_str();
+    command.add_option("--rounds", options.rounds, "How often each side runs")
+        ->check(CLI::Range(1, 1000))
+        ->capture_default_str();
+    command.add_option("--threads", options.threads, "Threads; by default, as llama.cpp chooses")
+        ->check(CLI::Range(1, kMaxThreads));
+    command.add_flag("--json", options.json, "Print JSON instead of a table");
+    return command;
+}
+
 int dispatch(int argc, char** argv) {
     // Everything after `run` belongs to the program, so it does not go through the parser.
     const std::vector<std::string> words(argv + 1, argv + argc);
@@ -128,6 +151,21 @@ int dispatch(int argc, char** argv) {
     std::vector<std::string> programs;
     CLI::App& run = *app.add_subcommand("run", "Start a llama.cpp program or Ollama with the plugin in use");
     run.add_option("command", programs, "The program and its arguments")->required();
+
+    std::string host;
+    const auto add_host_command = [&](const char* name, const char* description) -> const CLI::App& {
+        CLI::App& command = *app.add_subcommand(name, description);
+        command.add_option("program", host, "A llama.cpp program, or ollama")->required();
+        return command;
+    };
+    const CLI::App& enable_command =
+        add_host_command("enable", "Put the plugin beside a program, so that it needs no prefix");
+    const CLI::App& disable_command = add_host_command("disable", "Take away what `enable` put there");
+    const CLI::App& env_command =
+        add_host_command("env", "Print the variables that give a program the plugin");
+
+    CompareOptions comparison;
+    const CLI::App& compare_command = add_compare_command(app, comparison);
 
     WorkFlags bench_flags;
     BenchOptions bench;
@@ -146,8 +184,9 @@ int dispatch(int argc, char** argv) {
         ->check(CLI::Range(kUnknownBatch, kMaxLength))
         ->capture_default_str();
 
-    const CLI::App& tune_command =
-        *app.add_subcommand("tune", "Measure and store the batch from which the GPU wins");
+    CLI::App& tune_command = *app.add_subcommand(
+        "tune", "Measure and store which weights tilewise multiplies faster than ggml, and when a GPU wins");
+    tune_command.add_option("programs", programs, "Hosts to measure in, in place of those on PATH");
 
     CLI::App& doctor_command =
         *app.add_subcommand("doctor", "List devices, instruction sets and hosts, and self-test");
@@ -164,8 +203,12 @@ int dispatch(int argc, char** argv) {
         bench.run = bench_flags.run_options();
         return run_bench(bench);
     }
+    if (enable_command.parsed()) return enable(host);
+    if (disable_command.parsed()) return disable(host);
+    if (env_command.parsed()) return print_env(host);
+    if (compare_command.parsed()) return compare(comparison);
     if (explain_command.parsed()) return explain_one(explain_flags, batch_hint);
-    if (tune_command.parsed()) return tune();
+    if (tune_command.parsed()) return tune(programs);
     if (doctor_command.parsed()) return doctor(programs);
     std::cerr << app.help();
     return kExitUsage;

@@ -1,17 +1,13 @@
 // `tilewise run` becomes the program, so signals, the terminal and the exit status are the program's own.
 
-#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cerrno>
-#include <cstring>
-
 #include "commands.h"
 #include "core/error.h"
-#include "host_options.h"
+#include "flash_attention.h"
 #include "hosts.h"
-#include "launch.h"
+#include "launcher/launch.h"
 #include "schedule/devices.h"
 #include "schedule/stats.h"
 
@@ -21,13 +17,6 @@ namespace {
 // As a shell's.
 constexpr int kExitCannotStart = 126;
 constexpr int kExitNotFound = 127;
-
-// Under OMP_PROC_BIND, libgomp pins this process to one core as it loads, and the program would inherit that.
-cpu_set_t first_affinity;
-bool knows_first_affinity = false;
-[[gnu::used, gnu::section(".preinit_array")]] void (*const remember_affinity)() = [] {
-    knows_first_affinity = sched_getaffinity(0, sizeof first_affinity, &first_affinity) == 0;
-};
 
 // A program may do its work in children, as llama-server's router does.
 void share_among_processes(const Settings& settings) {
@@ -40,25 +29,47 @@ void share_among_processes(const Settings& settings) {
     }
 }
 
+std::optional<std::string> why_idle(const std::filesystem::path& program, const HostVerdict& verdict,
+                                    const std::vector<std::string>& command, const Settings& settings) {
+    if (verdict.kind == HostVerdict::Kind::declined) return verdict.detail;
+    if (settings.allows_no_device()) return "TILEWISE_DEVICES turns it off";
+    const Ollama ollama = ollama_kind(program);
+    const std::string subcommand = command.size() > 1 ? command[1] : "";
+    if (ollama != Ollama::no && subcommand != "serve" && subcommand != "start" && subcommand != "runner") {
+        return text("that is only a client, and models run in Ollama's server",
+                    has_drop_in(verdict)
+                        ? ", which gets the plugin from its drop-in"
+                        : ". Use `tilewise run ollama serve`, or for a service `tilewise enable ollama`");
+    }
+    const char* backend = std::getenv("GGML_BACKEND_PATH");
+    if (ollama == Ollama::with_own_ggml && backend != nullptr &&
+        !real_name(backend).starts_with("libggml-tilewise") && !has_drop_in(verdict))
+        return text("GGML_BACKEND_PATH holds one library, and has ", backend,
+                    ". Use `tilewise enable ollama`");
+    return std::nullopt;
+}
+
 void prepare(const std::filesystem::path& program, std::vector<std::string>& command) {
     const Settings settings = Settings::from_environment();
     share_among_processes(settings);
     const HostVerdict verdict = inspect_host(program);
-    if (verdict.kind == HostVerdict::Kind::declined) {
+    if (const std::optional<std::string> reason = why_idle(program, verdict, command, settings))
         return settings.log(LogLevel::warning,
-                            text("the plugin will not be used in ", command[0], ": ", verdict.detail));
-    }
-    if (is_ollama(program)) return prepare_ollama(settings);
-    preload_plugin();
-    if (verdict.kind == HostVerdict::Kind::no_ggml) {
-        settings.log(LogLevel::warning,
-                     text("the plugin will not be used in ", command[0], ": ", verdict.detail,
-                          ". Any llama.cpp program that it starts gets the plugin."));
-    } else if (settings.allows_no_device()) {
-        settings.log(LogLevel::warning, "the plugin will not be used, as TILEWISE_DEVICES asks");
+                            text("the plugin will not be used in ", command[0], ": ", *reason));
+    if (verdict.kind == HostVerdict::Kind::wrapper) {
+        settings.log(LogLevel::warning, text("any llama.cpp or Ollama server that ", command[0],
+                                             " starts gets the plugin, and logs what it took"));
     } else if (may_run(settings, Op::attention)) {
-        turn_on_flash_attention(program, command, settings);
+        turn_on_flash_attention(program, verdict, command, settings);
     }
+    if (ollama_kind(program) != Ollama::no && !settings.stats_file().empty()) {
+        settings.log(LogLevel::warning,
+                     "TILEWISE_STATS will count nothing, since Ollama kills its runners; TILEWISE_LOG=debug "
+                     "shows their ops");
+    }
+    const Doors doors = doors_into(program, verdict);
+    if (doors.preload) preload_plugin();
+    if (doors.backend_path) setenv("GGML_BACKEND_PATH", plugin_library().c_str(), 0);
 }
 
 }  // namespace
@@ -76,14 +87,7 @@ int run_program(std::vector<std::string> command) {
     if (std::filesystem::is_regular_file(*program, ignored) && access(program->c_str(), X_OK) == 0) {
         prepare(*program, command);
     }
-    if (knows_first_affinity) sched_setaffinity(0, sizeof first_affinity, &first_affinity);
-
-    std::vector<char*> arguments;
-    arguments.reserve(command.size() + 1);
-    for (std::string& word : command) arguments.push_back(word.data());
-    arguments.push_back(nullptr);
-    execvp(program->c_str(), arguments.data());
-    print_message(text("run: cannot start ", command[0], ": ", std::strerror(errno)));
+    become(*program, command);
     return kExitCannotStart;
 }
 

@@ -1,9 +1,13 @@
 #include <cstdio>
+#include <set>
 
 #include "bench/break_even.h"
 #include "bench/measure.h"
 #include "commands.h"
+#include "common/matmul_table.h"
 #include "core/error.h"
+#include "hosts.h"
+#include "inspection.h"
 #include "schedule/devices.h"
 #include "schedule/tuning_file.h"
 
@@ -31,14 +35,57 @@ TunedGpu measure(Backend& cpu, const Placement& gpu) {
     return tuned;
 }
 
-}  // namespace
+// With one token both sides wait for memory, and noise must not decide the tie.
+constexpr double kLeastDecodeSpeedup = 0.9;
 
-int tune() {
-    const Settings settings = Settings::from_environment();
+TunedHost measure(const std::filesystem::path& program, const HostVerdict& verdict) {
+    TunedHost tuned{std::string(cpu::best_kernels().name), verdict.cpu_features, {}};
+    std::printf("%s (%s), on %d threads. Our %s matmul is this many times as fast:\n%8s %8s %8s  %s\n",
+                program.c_str(), verdict.detail.c_str(), Threads().count(), tuned.kernels.c_str(), "weights",
+                "prefill", "decode", "go to");
+    for (const ggml::WeightFormat& format : ggml::kMatmulFormats) {
+        const std::string name(format.name);
+        auto answers = ask_host(program, text("time ", name, " ", Threads().count()));
+        if (answers.contains("decode")) {
+            const double prefill = std::stod(answers["prefill"]);
+            const double decode = std::stod(answers["decode"]);
+            tuned.takes[name] = prefill > 1 && decode >= kLeastDecodeSpeedup;
+            std::printf("%8s %8.2f %8.2f  %s\n", name.c_str(), prefill, decode,
+                        tuned.takes[name] ? "tilewise" : "ggml");
+        } else {
+            answers.try_emplace("obstacle", "it crashed or hung");
+            std::printf("%8s was not timed, since %s\n", name.c_str(), answers["obstacle"].c_str());
+        }
+        std::fflush(stdout);
+    }
+    return tuned;
+}
+
+// Each returns whether it measured anything, and adds what stood in its way to `obstacles`.
+bool tune_hosts(const std::vector<std::filesystem::path>& programs, std::vector<TunedHost>& hosts,
+                std::string& obstacles) {
+    if (programs.empty())
+        obstacles += "; no llama.cpp or Ollama is on PATH, so name one: tilewise tune PROGRAM";
+    std::set<std::string> measured;  // programs of one build share their CPU back end
+    for (const std::filesystem::path& program : programs) {
+        const HostVerdict verdict = inspect_host(program);
+        if (verdict.kind != HostVerdict::Kind::served) {
+            obstacles += text("; ", program.string(), ": ", verdict.detail);
+            continue;
+        }
+        if (!measured.insert(verdict.cpu_features).second) continue;
+        const TunedHost tuned = measure(program, verdict);
+        std::erase_if(hosts, [&](const TunedHost& earlier) {
+            return earlier.kernels == tuned.kernels && earlier.ggml_features == tuned.ggml_features;
+        });
+        hosts.push_back(tuned);
+    }
+    return !measured.empty();
+}
+
+bool tune_gpus(const Settings& settings, std::vector<TunedGpu>& gpus, std::string& obstacles) {
     const std::vector<Placement> backends = available_backends();
     Backend& cpu = *std::ranges::find(backends, Device::cpu, &Placement::device)->backend;
-    std::vector<TunedGpu> gpus = read_tuning(settings);
-    std::string obstacles;
     bool measured = false;
     for (const Placement& gpu : backends) {
         if (gpu.device == Device::cpu) continue;
@@ -50,9 +97,23 @@ int tune() {
         gpus.push_back(measure(cpu, gpu));
         measured = true;
     }
-    if (!measured)
-        throw std::runtime_error(text("there is no GPU to measure, so nothing is stored", obstacles));
-    write_tuning(gpus);
+    return measured;
+}
+
+}  // namespace
+
+int tune(const std::vector<std::string>& programs) {
+    const Settings settings = Settings::from_environment();
+    Tuning tuning = read_tuning(settings);
+    std::string obstacles;
+    // Hosts first, since their processes are forked, and a GPU's driver starts threads.
+    const bool measured_a_host = tune_hosts(named_or_on_path(programs), tuning.hosts, obstacles);
+    if (!programs.empty() && !obstacles.empty())
+        print_message(text("not every program was measured", obstacles));
+    if (!tune_gpus(settings, tuning.gpus, obstacles) && !measured_a_host)
+        throw std::runtime_error(
+            text("there is no host and no GPU to measure, so nothing is stored", obstacles));
+    write_tuning(tuning);
     std::printf("Stored in %s\n", tuning_path().c_str());
     return 0;
 }

@@ -1,21 +1,47 @@
-add_library(tilewise_child_process STATIC child_process.cpp)
+add_library(tilewise_child_process STATIC common/child_process.cpp)
 target_include_directories(tilewise_child_process PUBLIC .)
 
-# All that does not depend on the layout of a host's tables.
 add_library(tilewise_plugin_objects OBJECT
-    attention_node.cpp batch_hint.cpp executor.cpp host.cpp node_view.cpp plugin.cpp probe.cpp product_node.cpp
-    usage.cpp)
-target_link_libraries(tilewise_plugin_objects PUBLIC tilewise_engine tilewise_child_process ${CMAKE_DL_LIBS})
+    common/attention_node.cpp
+    common/batch_hint.cpp
+    common/cell_lists.cpp
+    common/cpu_library.cpp
+    common/engine.cpp
+    common/executor.cpp
+    common/guest.cpp
+    common/host.cpp
+    common/matmul_node.cpp
+    common/matmul_timing.cpp
+    common/node_view.cpp
+    common/packed_experts.cpp
+    common/policy.cpp
+    common/probe.cpp
+    common/tally.cpp
+    common/team.cpp
+    common/wrap.cpp
+    launcher/drop_in.cpp
+    launcher/inspection.cpp
+    launcher/usage.cpp
+    llama_cpp/dialect.cpp
+    ollama/dialect.cpp
+    plugin.cpp)
+target_link_libraries(tilewise_plugin_objects PUBLIC tilewise_engine tilewise_matmul_table tilewise_child_process
+                                                     ${CMAKE_DL_LIBS})
 
-add_library(ggml-tilewise MODULE admission.cpp product_policy.cpp race.cpp tables.cpp weight_buffers.cpp)
-target_link_libraries(ggml-tilewise PRIVATE tilewise_plugin_objects OpenMP::OpenMP_CXX)
-tilewise_export_only(ggml-tilewise exports.map)
+# One plugin under both of its public names.
+foreach(name IN ITEMS ggml-tilewise ggml-tilewise-ollama)
+    add_library(${name} MODULE)
+    target_link_libraries(${name} PRIVATE tilewise_plugin_objects)
+    # Drops OpenMP's runtime, which the engine names but common/engine.cpp replaces.
+    target_link_options(${name} PRIVATE LINKER:--as-needed)
+    tilewise_export_only(${name} exports.map)
+endforeach()
 
-add_library(ggml-tilewise-ollama MODULE
-    ollama/admission.cpp ollama/cpu_device.cpp ollama/guest.cpp ollama/tables.cpp ollama/team.cpp)
-target_link_libraries(ggml-tilewise-ollama PRIVATE tilewise_plugin_objects)
-tilewise_export_only(ggml-tilewise-ollama exports.map)
+# It needs no host, so the command and the tests link it too.
+add_library(tilewise_matmul_table STATIC common/matmul_table.cpp)
+target_include_directories(tilewise_matmul_table PUBLIC .)
+target_link_libraries(tilewise_matmul_table PUBLIC tilewise_engine)
 
-add_library(tilewise-preload MODULE preload.c)
+add_library(tilewise-preload MODULE launcher/preload.c)
 target_compile_definitions(tilewise-preload PRIVATE _GNU_SOURCE)
 target_link_libraries(tilewise-preload PRIVATE ${CMAKE_DL_LIBS})

@@ -1,73 +1,103 @@
 // The plugin's entry points, and the decision whether to serve this host.
 
-#include <tilewise/tilewise.h>
+#include <atomic>
 
-#include <cstdlib>
-
-#include "admission.h"
-#include "batch_hint.h"
-#include "core/error.h"
-#include "host.h"
-#include "launch.h"
-#include "probe.h"
-#include "schedule/devices.h"
-#include "schedule/stats.h"
-#include "tables.h"
-#include "usage.h"
+#include "common/batch_hint.h"
+#include "common/host.h"
+#include "common/probe.h"
+#include "common/wrap.h"
+#include "launcher/drop_in.h"
+#include "launcher/launch.h"
+#include "launcher/usage.h"
 
 namespace tilewise::ggml {
 namespace {
 
-struct Decision {
+struct Service {
     LaunchScore score = kScoreOff;
-    int api_version = 0;
+    Registry* cpu = nullptr;
 };
 
-Decision decide() noexcept {
-    Settings settings;
-    try {
-        settings = Settings::from_environment();
-        write_stats_at_exit(settings.stats_file());
-        if (settings.allows_no_device()) {
-            settings.log(LogLevel::info, "the plugin is off, as TILEWISE_DEVICES asks");
-            return {};
-        }
-        const auto [api_version, host_name] = admit_host();
-        settings.log(LogLevel::info, text(LAUNCH_SERVING, host_name));
-        warn_of_missing_devices(settings);
-        const bool launched = std::getenv(LAUNCH_PLUGIN_VARIABLE) != nullptr;
-        if (launched && settings.logs(LogLevel::warning)) say_at_exit_if_unused();
-        return {may_run(settings, Op::attention) ? kScoreTakesAttention : kScoreIdle, api_version};
-    } catch (const UnknownHost& error) {
-        settings.log(LogLevel::warning, text(LAUNCH_DECLINING, error.what()));
-    } catch (const std::exception& error) {
-        settings.log(LogLevel::error, text("the plugin is off: ", error.what()));
+// Another copy of the plugin, such as a drop-in, may have come first. It then does the work, and gets the
+// hints.
+std::atomic<void (*)(int64_t)> hint_function{set_programs_hint};
+
+Service start_serving(Registry* (*find_cpu)()) {
+    if (settings().allows_no_device()) {
+        write_stats_at_exit(settings().stats_file());
+        settings().log(LogLevel::info, "the plugin is off, as TILEWISE_DEVICES asks");
+        return {};
     }
-    return {};
+    const Dialect& dialect = host_dialect();
+    Registry* cpu = find_cpu != nullptr ? find_cpu() : dialect.find_cpu();
+    const Service service{may_run(settings(), Op::attention) ? kScoreTakesAttention : kScoreIdle, cpu};
+    if (const auto first_copys = hint_function_of(cpu)) {
+        hint_function = first_copys;
+        return service;
+    }
+    write_stats_at_exit(settings().stats_file());
+    probe_host(dialect, cpu);
+    settings().log(LogLevel::info, text("serving ", dialect.host_name()));
+    warn_of_missing_devices(settings());
+    say_at_exit_if_unused();
+    wrap_cpu(dialect, cpu, Policy(cpu));
+    return service;
 }
 
-Decision decision() {
-    if (api_version_on_trial() != 0) return {kScoreTakesAttention, api_version_on_trial()};
-    static const Decision decided = decide();
-    return decided;
+// Once for the process: Ollama loads the plugin again for each folder of libraries.
+Service serve(Registry* (*find_cpu)() = nullptr) noexcept {
+    static const Service service = [&]() -> Service {
+        try {
+            return start_serving(find_cpu);
+        } catch (const UnknownHost& error) {
+            settings().log(LogLevel::warning, text("the plugin declines this program: ", error.what()));
+        } catch (const std::exception& error) {
+            print_message(text("the plugin is off: ", error.what()));
+        }
+        return {};
+    }();
+    return service;
+}
+
+// It has no device. Always the same object, which is how a host knows not to register it twice.
+Registry* own_registry(const Registry& cpu) {
+    static Registry registry{
+        .api_version = cpu.api_version,
+        .name = [](Registry*) { return "tilewise"; },
+        .device_count = [](Registry*) { return size_t{0}; },
+        .device = [](Registry*, size_t) -> Device* { return nullptr; },
+        .procedure =
+            [](Registry*, const char* name) {
+                return std::string_view(name) == kHintFunction ? reinterpret_cast<void*>(hint_function.load())
+                                                               : nullptr;
+            },
+        .context = nullptr,
+    };
+    return &registry;
+}
+
+int score() {
+    if (!is_drop_in()) return serve().score;
+    return displaced_variant() ? displaced_variant()->score + 1 : 0;
+}
+
+// A drop-in hands the host its own CPU back end, wrapped or, if anything stands in the way, as it is.
+Registry* start() {
+    if (!is_drop_in()) return serve().score != kScoreOff ? own_registry(*serve().cpu) : nullptr;
+    if (!displaced_variant()) return nullptr;
+    serve(displaced_variant()->start);
+    return displaced_variant()->start();
 }
 
 }  // namespace
 }  // namespace tilewise::ggml
 
-extern "C" TILEWISE_API int ggml_backend_score() { return tilewise::ggml::decision().score; }
+extern "C" TILEWISE_API int ggml_backend_score() { return tilewise::ggml::guarded(0, tilewise::ggml::score); }
 
 extern "C" TILEWISE_API void* ggml_backend_init() {
-    const auto [score, api_version] = tilewise::ggml::decision();
-    return score == kScoreOff ? nullptr : tilewise::ggml::registry(api_version);
+    return tilewise::ggml::guarded<void*>(nullptr, tilewise::ggml::start);
 }
 
 extern "C" TILEWISE_API void ggml_backend_tilewise_set_batch_hint(int64_t tokens) {
-    tilewise::ggml::set_programs_hint(tokens);
-}
-
-void* tilewise::ggml::public_procedure(const char* name) {
-    if (std::string_view(name) == "ggml_backend_tilewise_set_batch_hint")
-        return reinterpret_cast<void*>(ggml_backend_tilewise_set_batch_hint);
-    return nullptr;
+    tilewise::ggml::hint_function.load()(tokens);
 }

@@ -4,6 +4,8 @@ set_source_files_properties(${kernel_files} PROPERTIES SKIP_UNITY_BUILD_INCLUSIO
 # On Arm, GCC hoists a tile's loads before it assigns registers, and then spills them.
 set_source_files_properties(backends/cpu/isa/neon.cpp PROPERTIES
                             COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+# An object of its own, which the linker leaves in the archive for the plugin.
+set_source_files_properties(core/default_pool.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The whole engine, which the shared library, the plugin, the command and the tests each link in.
 add_library(tilewise_objects OBJECT
@@ -27,6 +29,7 @@ add_library(tilewise_objects OBJECT
     core/attention_checks.cpp
     core/checks.cpp
     core/codec.cpp
+    core/default_pool.cpp
     core/exact_row.cpp
     core/matmul.cpp
     core/merge.cpp

@@ -71,8 +71,9 @@ target_sources(tilewise_tests PRIVATE
     schedule/scheduler_test.cpp
     schedule/settings_test.cpp)
 if(TARGET tilewise_child_process)
-    target_sources(tilewise_tests PRIVATE ggml/child_process_test.cpp)
-    target_link_libraries(tilewise_tests PRIVATE tilewise_child_process)
+    target_sources(tilewise_tests PRIVATE
+        ../ggml/common/team.cpp ggml/child_process_test.cpp ggml/matmul_table_test.cpp ggml/team_test.cpp)
+    target_link_libraries(tilewise_tests PRIVATE tilewise_child_process tilewise_matmul_table)
 endif()
 if(TARGET tilewise_vulkan)
     target_sources(tilewise_tests PRIVATE backends/vulkan/faults_test.cpp backends/vulkan/work_test.cpp)

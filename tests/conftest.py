@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -58,3 +59,16 @@ def mock_loader(build, lavapipe):
 @pytest.fixture(scope="session")
 def tilewise(build, execute):
     return lambda *words, **variables: execute(build / "bin/tilewise", *words, **variables)
+
+
+@pytest.fixture
+def moved_to(build, tmp_path):
+    """Copies the command and its libraries into a folder of this name, and returns the command."""
+
+    def move(name):
+        for file in ["bin/tilewise", "lib/libggml-tilewise.so", "lib/libtilewise-preload.so"]:
+            (tmp_path / name / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(build / file, tmp_path / name / file)
+        return tmp_path / name / "bin/tilewise"
+
+    return move

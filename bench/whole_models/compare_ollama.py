@@ -68,10 +68,11 @@ def report(cell: Cell, speeds: dict[str, list[float]]) -> float:
 
 def check_libraries(server: Ollama) -> None:
     log = server.log.read_text()
-    if "loaded tilewise backend" not in log:
+    if "tilewise: took " not in log:
         sys.exit(f"Ollama did not load the plugin:\n{log}")
     if not re.search(r"\b(AVX2|NEON)=1", log):
         sys.exit("--ollama: it loaded no CPU library with AVX2 or NEON, so it is no fair baseline")
+    print(*re.findall("tilewise: took .*", log))
     print("CPU library:", *set(re.findall(r"libggml-cpu[\w.-]*", log)))
 
 
@@ -107,7 +108,10 @@ def main() -> int:
             server.generate("warm up", num_predict=4, num_ctx=context)
             return server
 
-        servers = {mode: start(OLLAMA_FLASH_ATTENTION=value) for mode, value in STOCK_MODES.items()}
+        servers = {
+            mode: start(OLLAMA_FLASH_ATTENTION=value, TILEWISE_DEVICES="none")
+            for mode, value in STOCK_MODES.items()
+        }
         servers["tilewise"] = start(arguments.tilewise, "run")
         check_libraries(servers["tilewise"])
         print("| Tokens a second | Flash attention off | On | tilewise | Ratio | Range | Rounds |")

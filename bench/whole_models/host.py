@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NoReturn
@@ -74,7 +74,6 @@ class Program:
 
     title: str
     process: subprocess.Popen[str]
-    input: IO[str]
     output: IO[str]
     log: Path
 
@@ -95,9 +94,7 @@ class Host:
     threads: int
 
     @contextmanager
-    def start(
-        self, model: Path, mode: str, flags: list[str], preload: Path | None = None
-    ) -> Iterator[Program]:
+    def start(self, model: Path, mode: str, flags: list[str]) -> Iterator[Program]:
         """On leaving, waits for the program, and checks that it ended well and did use the plugin."""
         command: list[object] = (
             [self.program, *mode.split()] if mode in STOCK_MODES else [self.tilewise, "run", self.program]
@@ -107,36 +104,29 @@ class Host:
         with tempfile.TemporaryDirectory() as scratch, open(Path(scratch) / "log", "w") as log:
             stats = Path(scratch) / "stats.json"
             environment = os.environ | {"TILEWISE_STATS": str(stats)}
-            if preload is not None:
-                # Through a link, since LD_PRELOAD cannot hold a path with spaces.
-                link = Path(scratch) / "preload.so"
-                link.symlink_to(preload.resolve())
-                environment["LD_PRELOAD"] = f"{link} {os.environ.get('LD_PRELOAD', '')}".strip()
-            pipe = subprocess.PIPE
+            if mode in STOCK_MODES:
+                environment["TILEWISE_DEVICES"] = "none"  # or a drop-in would serve this side too
             process = subprocess.Popen(
-                list(map(str, command)), stdin=pipe, stdout=pipe, stderr=log, env=environment, text=True
+                list(map(str, command)), stdout=subprocess.PIPE, stderr=log, env=environment, text=True
             )
-            assert process.stdin and process.stdout
-            program = Program(f"{model} ({mode})", process, process.stdin, process.stdout, Path(log.name))
+            assert process.stdout
+            program = Program(f"{model} ({mode})", process, process.stdout, Path(log.name))
             try:
                 yield program
             except BaseException:
                 process.kill()
                 raise
             finally:
-                with suppress(BrokenPipeError):
-                    program.input.close()
                 process.wait()
                 program.output.close()
             if process.returncode != 0:
                 program.fail()
             if mode not in STOCK_MODES:
-                self.report_use(stats)
+                self.report_use(stats, program.log)
 
-    def report_use(self, stats: Path) -> None:
+    def report_use(self, stats: Path, log: Path) -> None:
         ops = json.loads(stats.read_text())["ops"]
         if not ops:
             sys.exit(f"The plugin was not used. To see why, run: {self.tilewise} doctor {self.program}")
-        print(f"  The plugin ran: {json.dumps(ops)}", file=sys.stderr)
-        if not any("matmul" in op for device in ops.values() for op in device):
-            print("  The plugin took no weight product; docs/llama-cpp.md says when.", file=sys.stderr)
+        for line in re.findall("tilewise: took .*", log.read_text(errors="replace")):
+            print(f"  {line}", file=sys.stderr)

@@ -23,11 +23,6 @@ class Shape:
     experts: int = 0
     experts_used: int = 0
 
-    @property
-    def period(self) -> int:
-        """After this many layers, the pattern of windowed and full ones repeats."""
-        return {"gemma3": 6, "gpt-oss": 2}.get(self.arch, 1)
-
 
 SHAPES = {
     "gemma3-270m": Shape("gemma3", Type.Q4_0, 18, 640, 2048, 4, 1, 256, 262144, window=512),

@@ -1,4 +1,4 @@
-"""Times real prompts from start to end. It is slow, and serves to check the sampled figures."""
+"""Times real prompts from start to end, and generation after each."""
 
 import json
 import re
@@ -30,6 +30,5 @@ def run(host: Host, model: Path, mode: str, tries: int = 3) -> Run:
 
 def measure(host: Host, model: Path, rounds: int) -> list[Round]:
     return [
-        {mode: run(host, model, mode) for mode in in_turns(index)}
-        for index in progress(f"{model.stem}, whole prompts", rounds)
+        {mode: run(host, model, mode) for mode in in_turns(index)} for index in progress(model.stem, rounds)
     ]

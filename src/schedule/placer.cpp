@@ -75,7 +75,7 @@ std::optional<Device> gpu_holding(OpRef op) {
 }
 
 Placer::Placer(const Settings& settings, std::vector<Placement> backends)
-    : settings_(settings), backends_(std::move(backends)), tuned_(read_tuning(settings)) {}
+    : settings_(settings), backends_(std::move(backends)), tuned_(read_tuning(settings).gpus) {}
 
 const Placement* Placer::find(Device device) const {
     const auto found = std::ranges::find(backends_, device, &Placement::device);

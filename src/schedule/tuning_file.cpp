@@ -17,24 +17,30 @@ using Json = nlohmann::ordered_json;
 constexpr int kTuningVersion = 1;
 constexpr uintmax_t kLargestFile = 16'384;
 
-std::vector<TunedGpu> parse(const fs::path& path) {
+Tuning parse(const fs::path& path) {
     if (!fs::is_regular_file(path) || fs::file_size(path) > kLargestFile) reject("it is not a small file");
     const Json file = Json::parse(std::ifstream(path), nullptr, false);
     if (!file.is_object()) reject("it is not a JSON object");
     if (file.at("version") != kTuningVersion) reject("its version is not ", kTuningVersion);
-    std::vector<TunedGpu> gpus;
+    Tuning tuning;
     for (const Json& gpu : file.at("gpus").get_ref<const Json::array_t&>()) {
         const auto* const name = std::ranges::find(kDeviceNames, gpu.at("device").get<std::string>());
         if (name == kDeviceNames.end()) continue;  // a later release's
         const Json& batch = gpu.at("min_batch");
         if (!batch.is_null() && (!batch.is_number_unsigned() || batch.get<uint64_t>() > INT32_MAX))
             reject("min_batch is neither null nor a number of tokens");
-        gpus.push_back({static_cast<Device>(name - kDeviceNames.begin()),
-                        gpu.at("description").get<std::string>(),
-                        batch.is_null() ? std::nullopt : std::optional(batch.get<int64_t>()),
-                        gpu.value("upload_bytes_per_second", 0.0)});
+        tuning.gpus.push_back({static_cast<Device>(name - kDeviceNames.begin()),
+                               gpu.at("description").get<std::string>(),
+                               batch.is_null() ? std::nullopt : std::optional(batch.get<int64_t>()),
+                               gpu.value("upload_bytes_per_second", 0.0)});
     }
-    return gpus;
+    const Json hosts = file.value("hosts", Json::array());
+    for (const Json& host : hosts.get_ref<const Json::array_t&>()) {
+        tuning.hosts.push_back({host.at("kernels").get<std::string>(),
+                                host.at("ggml_features").get<std::string>(),
+                                host.at("takes").get<std::map<std::string, bool>>()});
+    }
+    return tuning;
 }
 
 }  // namespace
@@ -48,7 +54,7 @@ fs::path tuning_path() {
     return {};
 }
 
-std::vector<TunedGpu> read_tuning(const Settings& settings) {
+Tuning read_tuning(const Settings& settings) {
     const fs::path path = tuning_path();
     std::error_code ignored;
     if (!fs::exists(path, ignored)) return {};
@@ -63,13 +69,17 @@ std::vector<TunedGpu> read_tuning(const Settings& settings) {
     }
 }
 
-void write_tuning(const std::vector<TunedGpu>& gpus) {
-    Json file{{"version", kTuningVersion}, {"gpus", Json::array()}};
-    for (const TunedGpu& gpu : gpus) {
+void write_tuning(const Tuning& tuning) {
+    Json file{{"version", kTuningVersion}, {"gpus", Json::array()}, {"hosts", Json::array()}};
+    for (const TunedGpu& gpu : tuning.gpus) {
         file["gpus"].push_back({{"device", name_of(gpu.device)},
                                 {"description", gpu.description},
                                 {"min_batch", gpu.min_batch ? Json(*gpu.min_batch) : Json()},
                                 {"upload_bytes_per_second", std::round(gpu.upload_bytes_per_second)}});
+    }
+    for (const TunedHost& host : tuning.hosts) {
+        file["hosts"].push_back(
+            {{"kernels", host.kernels}, {"ggml_features", host.ggml_features}, {"takes", host.takes}});
     }
     const fs::path path = tuning_path();
     if (path.empty())

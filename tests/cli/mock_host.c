@@ -7,8 +7,8 @@
 const char* ggml_version(void);
 
 int main(int argc, char** argv) {
-    const char* mode = getenv("LLAMA_ARG_FLASH_ATTN");
-    printf("ggml %s\nflash attention: %s\narguments:", ggml_version(), mode != NULL ? mode : "unset");
+    const int has_plugin = getenv("LD_PRELOAD") != NULL || getenv("GGML_BACKEND_PATH") != NULL;
+    printf("ggml %s\nvariables: %s\narguments:", ggml_version(), has_plugin ? "set" : "unset");
     for (int i = 1; i < argc; ++i) printf(" [%s]", argv[i]);
     printf("\n");
     fflush(stdout);

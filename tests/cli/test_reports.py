@@ -79,6 +79,10 @@ def test_explain_gives_reasons(tilewise):
         (["explain", "--type", "q4_0", "--head-size", 80], "--head-size"),
         (["explain", "--queries", 1000000, "--keys", 1000000], "--keys"),
         (["doctor", "no-such-program"], "no-such-program"),
+        (["tune", "no-such-program"], "no-such-program"),
+        (["enable", "no-such-program"], "program: cannot find"),
+        (["disable", "/"], "program: / is not a program"),
+        (["env"], "program"),
     ],
 )
 def test_a_wrong_call_names_the_argument(tilewise, words, named):
@@ -93,6 +97,6 @@ def test_doctor_self_tests_without_counting_and_finds_hosts(tilewise, build, tmp
     done = tilewise("doctor", PATH=tmp_path, TILEWISE_STATS=tmp_path / "stats.json")
     assert done.returncode == 0
     assert "self-test passed; in use" in done.stdout
-    assert "llama-server: served, ggml 0.12.0" in done.stdout
+    assert "llama-server: not served: its ggml has no function" in done.stdout
     assert "llama-cli: not served: it is a static program" in done.stdout
     assert not (tmp_path / "stats.json").exists()

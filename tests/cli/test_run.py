@@ -1,10 +1,11 @@
-"""`tilewise run` and the plugin's admission of hosts, on mock hosts. tests/hosts has the real ones."""
+"""`tilewise run` and `env`, on wrappers and mock hosts that cannot be served. tests/hosts has real ones."""
 
 import json
 import os
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -14,83 +15,70 @@ def mock(build):
     return lambda kind="shared": build / "mocks" / kind / "llama-mock"
 
 
-def test_loads_the_plugin_after_the_hosts_backends_and_turns_on_flash_attention(tilewise, mock):
-    done = tilewise("run", mock(), "-m", "a b.gguf", "--help", "")
-    assert done.stdout.splitlines() == [
-        "loaded own backends",
-        "loaded plugin",
-        "ggml 0.12.0",
-        "flash attention: on",
-        "arguments: [-m] [a b.gguf] [--help] []",
-    ]
-
-
-def test_says_if_the_plugin_was_never_used(tilewise, mock):
-    assert "never used" in tilewise("run", mock()).stderr
-    assert tilewise("run", mock(), TILEWISE_LOG="Off").stderr == ""
-
-
-def test_turns_auto_into_on_but_respects_off(tilewise, mock):
-    assert "arguments: [-fa] [on]" in tilewise("run", mock(), "-fa", "auto").stdout
-    assert "flash attention: on" in tilewise("run", mock(), LLAMA_ARG_FLASH_ATTN="auto").stdout
-    done = tilewise("run", mock(), "--flash-attn", "off")
-    assert "arguments: [--flash-attn] [off]" in done.stdout
-    assert "turned off" in done.stderr
-    assert "flash attention: off" in tilewise("run", mock(), LLAMA_ARG_FLASH_ATTN="off").stdout
-
-
-def test_gives_llama_bench_its_flag(tilewise, mock, tmp_path):
-    bench = shutil.copy(mock(), tmp_path / "llama-bench")
-    assert "arguments: [-p] [8] [-fa] [1]\n" in tilewise("run", bench, "-p", "8").stdout
-    assert "arguments: [-fa] [1]\n" in tilewise("run", bench, "-fa", "auto").stdout
-    assert "arguments: [-fa] [0,1]\n" in tilewise("run", bench, "-fa", "0,1").stdout
-
-
 @pytest.mark.parametrize(
-    ("kind", "variables", "reason"),
+    ("kind", "reason"),
     [
-        ("static", {}, "static program"),
-        ("linked_in", {}, "no shared ggml"),
-        ("shared", {"MOCK_VERSION": "0.9.5"}, "older than 0.12"),
-        ("shared", {"MOCK_VERSION": "unknown"}, "does not know"),
-        ("shared", {"MOCK_VERSION": "0.22.0"}, "did not pass the compatibility probe"),
-        ("crashing", {"MOCK_VERSION": "2.0.0"}, "crashed or hung"),
-        ("crashing", {}, "crashed or hung"),
-        ("shared", {"TILEWISE_DEVICES": " NONE "}, "TILEWISE_DEVICES"),
+        ("static", "static program"),
+        ("linked_in", "ggml linked into it"),
+        ("shared", "its ggml has no function"),
+        ("crashing", "ggml 2.0.0 did not pass the compatibility probe: it crashed or hung"),
     ],
 )
-def test_a_host_that_is_not_served_runs_untouched_and_is_told(tilewise, mock, kind, variables, reason):
-    done = tilewise("run", mock(kind), "-fa", "auto", **variables)
+def test_a_host_that_is_not_served_runs_untouched_and_is_told(tilewise, mock, kind, reason):
+    done = tilewise("run", mock(kind), "-fa", "auto", "a b.gguf", "--help", "")
     assert done.returncode == 0
     assert "will not be used" in done.stderr
     assert reason in done.stderr
-    assert done.stdout.splitlines()[1:] == ["flash attention: unset", "arguments: [-fa] [auto]"]
+    assert done.stdout.splitlines()[1:] == [
+        "variables: unset",
+        "arguments: [-fa] [auto] [a b.gguf] [--help] []",
+    ]
+    for command in ("enable", "env"):
+        done = tilewise(command, mock(kind))
+        assert (done.returncode, done.stdout) == (1, "")
+        assert reason in done.stderr
+    assert not list(mock(kind).parent.glob("*tilewise*"))
+
+
+def test_a_host_that_crashes_the_probe_behind_a_wrapper_goes_on(tilewise, mock):
+    done = tilewise("run", "env", mock("crashing"), MOCK_STATUS=7)
+    assert done.returncode == 7
+    assert "the plugin declines this program" in done.stderr
+    assert done.stdout.splitlines()[:2] == ["loaded own backends", "ggml 2.0.0"]
 
 
 def test_an_ollama_with_another_ggml_runs_untouched_and_is_told(tilewise, mock, tmp_path):
     done = tilewise("run", shutil.copy(mock(), tmp_path / "ollama"), "serve")
-    assert "this build of the plugin is for Ollama 0.24" in done.stderr
-    assert done.stdout.splitlines()[1:] == ["flash attention: unset", "arguments: [serve]"]
+    assert "will not be used" in done.stderr
+    assert done.stdout.splitlines()[1:] == ["variables: unset", "arguments: [serve]"]
 
 
-def test_an_ollama_that_starts_llama_server_gets_the_usual_build(tilewise, mock, tmp_path):
-    for name in ["bin/ollama", "lib/ollama/llama-server"]:
-        (tmp_path / name).parent.mkdir(parents=True)
-        shutil.copy(mock(), tmp_path / name)
-    assert "loaded plugin" in tilewise("run", tmp_path / "bin/ollama", "serve").stdout
-
-
-@pytest.mark.parametrize("variables", [{"TILEWISE_OPS": "matmul"}, {"TILEWISE_DEVICES": "cuda"}])
-def test_leaves_flash_attention_alone_if_it_may_not_take_it(tilewise, mock, variables):
-    assert "flash attention: unset" in tilewise("run", mock(), **variables).stdout
-
-
-def test_reaches_a_host_behind_a_script_which_runs_once(tilewise, mock, tmp_path):
+def test_a_wrapper_runs_once_and_is_not_called_unserved(tilewise, mock, tmp_path):
     script = tmp_path / "start"
-    script.write_text(f'#!/bin/sh\necho ran >> "{tmp_path}/runs"\nexec "{mock()}" "$@"\n')
+    script.write_text(f'#!/bin/sh\necho ran >> "{tmp_path}/runs"\nexec "{mock("linked_in")}" "$@"\n')
     script.chmod(0o755)
-    assert "flash attention: on" in tilewise("run", script).stdout
+    for wrapper in ([script], ["env", mock("linked_in")], ["taskset", "-c", 0, mock("linked_in")]):
+        done = tilewise("run", *wrapper)
+        assert "variables: set" in done.stdout
+        assert "starts gets the plugin" in done.stderr
+        assert "will not be used" not in done.stderr
     assert (tmp_path / "runs").read_text() == "ran\n"
+    assert tilewise("run", script, TILEWISE_LOG="Off").stderr == ""
+
+
+def test_no_device_starts_the_program_without_the_plugin(tilewise, mock):
+    done = tilewise("run", "env", mock(), TILEWISE_DEVICES=" NONE ")
+    assert "TILEWISE_DEVICES turns it off" in done.stderr
+    assert "variables: unset" in done.stdout
+
+
+def test_keeps_the_users_own_libraries(tilewise):
+    command = ["sh", "-c", 'echo "$LD_PRELOAD" "$GGML_BACKEND_PATH"']
+    preloads, backend = tilewise(
+        "run", *command, LD_PRELOAD="libm.so.6", GGML_BACKEND_PATH="gpu.so"
+    ).stdout.split()
+    assert preloads.startswith("libm.so.6:/")
+    assert backend == "gpu.so"
 
 
 def test_passes_on_the_exit_status(tilewise, mock, tmp_path):
@@ -118,12 +106,25 @@ def test_keeps_the_programs_affinity(tilewise, execute):
     assert tilewise("run", *command, OMP_PROC_BIND="true").stdout == execute(*command).stdout
 
 
-def test_works_from_a_folder_with_spaces(build, execute, mock, tmp_path):
-    for name in ["bin/tilewise", "lib/libggml-tilewise.so", "lib/libtilewise-preload.so"]:
-        target = tmp_path / "my tools" / name
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(build / name, target)
-    assert "loaded plugin" in execute(tmp_path / "my tools/bin/tilewise", "run", mock()).stdout
+def test_a_folder_with_spaces_reaches_a_child_of_python(moved_to, execute, mock):
+    command = [sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])", mock()]
+    done = execute(moved_to("my tools"), "run", *command)
+    assert "the plugin declines this program: its ggml has no function" in done.stderr
+
+
+def test_env_prints_absolute_paths_that_stay_text(tilewise, build, moved_to, execute):
+    libraries = build.resolve() / "lib"
+    assert tilewise("env", "sh").stdout.splitlines() == [
+        f"LD_PRELOAD={libraries}/libtilewise-preload.so",
+        f"GGML_BACKEND_PATH={libraries}/libggml-tilewise.so",
+    ]
+    odd = moved_to('it\'s`id`;"a\\b"&é')
+    done = execute("sh", "-c", execute(odd, "env", "sh").stdout + 'printf %s "$LD_PRELOAD"')
+    assert done.stdout == str(odd.parents[1] / "lib/libtilewise-preload.so")
+
+    done = execute(moved_to("my tools"), "env", "sh")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "LD_PRELOAD cannot hold a path with a space" in done.stderr
 
 
 @pytest.mark.parametrize("name", ["TILEWISE_DEVICES", "TILEWISE_OPS", "TILEWISE_LOG", "TILEWISE_STATS"])

@@ -1,16 +1,75 @@
-// A ggml back end that passes for a GPU. It wants every product of a batch offloaded, has the CPU compute
-// them, and prints how many it got.
+// A back end for ggml 1.0 that passes for a GPU. It wants every product of a batch offloaded, has the CPU
+// compute them, and prints how many it got.
 #include <dlfcn.h>
 
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
 
-#include "abi.h"
+#include "common/abi.h"
 
 namespace {
 
-using namespace tilewise::ggml;
+using tilewise::ggml::Buffer, tilewise::ggml::DeviceType, tilewise::ggml::Graph, tilewise::ggml::Node,
+    tilewise::ggml::Status, tilewise::ggml::Unused;
+
+struct Device;
+
+struct Registry {
+    int api_version;
+    const char* (*name)(Registry*);
+    size_t (*device_count)(Registry*);
+    Device* (*device)(Registry*, size_t index);
+    Unused<2> procedure_and_context;
+};
+
+struct DeviceProperties {
+    const char* name;
+    const char* description;
+    size_t free_memory;
+    size_t total_memory;
+    DeviceType type;
+    const char* id;
+    std::array<bool, 5> abilities;
+};
+
+struct BufferType {
+    const char* (*name)(BufferType*);
+    Buffer* (*allocate)(BufferType*, size_t bytes);
+    Unused<1> allocate_several;
+    size_t (*alignment)(BufferType*);
+    Unused<3> sizes;
+    bool (*is_host_memory)(BufferType*);
+    Device* device;
+    void* context;
+};
+
+struct Backend {
+    const uint8_t* guid;
+    const char* (*name)(Backend*);
+    void (*free)(Backend*);
+    Unused<10> copies_and_plans;
+    Status (*compute)(Backend*, Graph*);
+    Unused<3> events_and_optimizer;
+    Device* device;
+    void* context;
+};
+
+struct Device {
+    const char* (*name)(Device*);
+    const char* (*description)(Device*);
+    void (*memory)(Device*, size_t* free, size_t* total);
+    DeviceType (*type)(Device*);
+    void (*properties)(Device*, DeviceProperties*);
+    Backend* (*start_backend)(Device*, const char* parameters);
+    BufferType* (*buffer_type)(Device*);
+    Unused<2> host_memory;
+    bool (*supports_op)(Device*, const Node*);
+    bool (*supports_buffer_type)(Device*, BufferType*);
+    Unused<4> offload_and_events;
+    Registry* registry;
+    void* context;
+};
 
 template <class Result, class... Arguments>
 Result call(const char* name, Arguments... arguments) {
@@ -58,7 +117,7 @@ BufferType memory{.name = [](BufferType*) { return "mock"; },
                   .is_host_memory = [](BufferType*) { return true; },
                   .device = &gpu};
 
-Registry registry{.api_version = kApiVersions[0],
+Registry registry{.api_version = 3,
                   .name = [](Registry*) { return "mock"; },
                   .device_count = [](Registry*) { return size_t{1}; },
                   .device = [](Registry*, size_t) { return &gpu; }};

@@ -61,3 +61,25 @@ def test_several_models_at_once_and_one_after_another(run, quantized, tmp_path):
     done = run(SEVERAL_MODELS, SECOND_MODEL=quantized("Q8_0")[1])
     assert re.findall("Paris|Tokyo", done.stdout) == ["Paris", "Tokyo"] * 2, done.stdout + done.stderr
     assert json.loads((tmp_path / "stats.json").read_text())["ops"]["cpu"]["attention"] == 4 * 30
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("flash_attn=False", False),
+        ("type_k=8", False),
+        ("type_k=8, type_v=8", True),
+        ("n_gpu_layers=-1", True),
+    ],
+)
+def test_flash_attention_is_the_default_only_where_it_is_safe(run, tmp_path, options, expected):
+    done = run(PROGRAM.replace("verbose=False", f"verbose=False, {options}"))
+    assert "Paris" in done.stdout, done.stderr
+    assert ("cpu" in json.loads((tmp_path / "stats.json").read_text())["ops"]) == expected
+
+
+def test_a_model_on_a_gpu_keeps_its_own_default(run, lavapipe):
+    program = PROGRAM.replace("verbose=False", "verbose=False, n_gpu_layers=1")
+    done = run(program, GGML_VK_VISIBLE_DEVICES=0, **lavapipe)
+    assert "Paris" in done.stdout, done.stderr
+    assert "ggml keeps attention (flash attention is off" in done.stderr

@@ -135,8 +135,10 @@ def test_memory_stays_flat_and_answers_stay_close(build, programs, quantized, st
     compared = answered[:: int(EVERY)]
     with serve([*command, "-fa", "off"], tmp_path / "log") as server:
         reference = send(server, compared)
+        assert "tilewise: " not in server.log.read_text()
     with serve([*with_cache, "-fa", "on"], tmp_path / "log") as server:
         stock = send(server, compared)
+        assert "tilewise: " not in server.log.read_text()
     kl = partial(mean_distance, divergence, [fresh, reused, restored], reference)
     apart = partial(mean_distance, math.dist, [embedded], reference)
 

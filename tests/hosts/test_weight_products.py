@@ -1,5 +1,6 @@
-"""Quantized weights in conda-forge's llama.cpp. That has no AVX2, so the plugin must first win its race."""
+"""Quantized weights: who multiplies them, and where they stay."""
 
+import json
 import re
 import sys
 from pathlib import Path
@@ -8,11 +9,10 @@ import gguf
 import numpy as np
 import pytest
 from shape_models import write_model
-from small_model import LAYERS, QUESTION, perplexity
+from small_model import EVERYTHING, LAYERS, QUESTION, SHORT_BENCH, perplexity, tallies
 
-# This build has BLAS, which takes batches of 32 tokens and more.
+# conda-forge's build has BLAS, which takes batches of 32 tokens and more.
 SMALL_BATCHES = ["-ub", 16, "--no-warmup"]
-BENCH = ["-p", 16, "-n", 2, "-r", 1, "--no-warmup"]
 
 
 @pytest.mark.parametrize(("kind", "flags"), [("Q4_K_M", []), ("Q4_0", ["--no-mmap"])])
@@ -24,36 +24,69 @@ def test_completion(tilewise, programs, quantized, stats, kind, flags):
         *QUESTION,
         *SMALL_BATCHES,
         *flags,
-        TILEWISE_LOG="info",
     )
     assert "Paris" in done.stdout
-    assert "products: tilewise won the race" in done.stderr
+    assert tallies(done.stderr) == [EVERYTHING]
     assert stats()["ops"]["cpu"]["matmul"] >= 6 * LAYERS
 
 
 def test_the_ops_can_be_chosen(tilewise, programs, quantized, stats):
     for op in ("attention", "matmul"):
         assert (
-            tilewise("run", programs / "llama-bench", *quantized("Q4_0"), *BENCH, TILEWISE_OPS=op).returncode
+            tilewise(
+                "run", programs / "llama-bench", *quantized("Q4_0"), *SHORT_BENCH, TILEWISE_OPS=op
+            ).returncode
             == 0
         )
         assert list(stats()["ops"]["cpu"]) == [op]
 
 
-def test_a_gpu_keeps_what_it_would_have_offloaded(tilewise, execute, build, programs, quantized, stats):
-    command = [programs / "llama-bench", *quantized("Q4_0"), *BENCH, "-ngl", 0, "-fa", 1]
-    gpu = {"GGML_BACKEND_PATH": build / "mocks/libggml-mock-gpu.so"}
-
-    def offloaded(done):
-        return max(map(int, re.findall(r"the mock GPU ran (\d+) products", done.stderr)))
-
-    assert offloaded(tilewise("run", *command, **gpu)) == offloaded(execute(*command, **gpu)) >= 6 * LAYERS
-    assert list(stats()["ops"]["cpu"]) == ["attention"]
-    # The mock cannot run in this mode, but llama.cpp first lists the devices that it will split among.
-    assert "device 0: mock" in tilewise("run", *command, "-sm", "tensor", "-v", **gpu).stderr
+def buffers(done):
+    return set(re.findall(r"(\S+) model buffer size", done.stderr))
 
 
-def test_a_lora_adapter_has_stocks_effect(tilewise, execute, programs, quantized, stats, tmp_path):
+def test_weights_that_ggml_would_repack_stay_mapped(tilewise, stock, newest, quantized, stats):
+    command = [newest / "llama-bench", *quantized("Q4_0"), *SHORT_BENCH, "-v"]
+    assert buffers(stock(*command)) == {"CPU_Mapped", "CPU_REPACK"}
+    done = tilewise("run", *command)
+    assert buffers(done) == {"CPU_Mapped"}
+    assert tallies(done.stderr) == [EVERYTHING]
+    assert stats()["ops"]["cpu"]["matmul"] == 3 * (7 * LAYERS + 1)
+
+    done = tilewise("run", *command, TILEWISE_OPS="attention")
+    assert buffers(done) == {"CPU_Mapped", "CPU_REPACK"}
+    assert tallies(done.stderr) == [
+        "attention and 0 of 211 weights; ggml keeps Q4_0, Q8_0 (TILEWISE_OPS leaves it out)"
+    ]
+
+
+def test_a_format_without_a_kernel_is_named(tilewise, newest, quantized):
+    done = tilewise("run", newest / "llama-bench", *quantized("Q4_1"), *SHORT_BENCH)
+    assert tallies(done.stderr) == ["attention and 1 of 211 weights; ggml keeps Q4_1 (no faster kernel)"]
+
+
+def test_tune_needs_no_gpu_and_the_plugin_follows_it(tilewise, newest, quantized, tmp_path):
+    file = tmp_path / "config/tilewise/tuning.json"
+    file.parent.mkdir(parents=True)
+    gpu = {"device": "cuda", "description": "an old one", "min_batch": 64, "upload_bytes_per_second": 1e9}
+    file.write_text(json.dumps({"version": 1, "gpus": [gpu]}))
+    done = tilewise("tune", PATH=newest, TILEWISE_DEVICES="cpu", OMP_NUM_THREADS=1)
+    assert done.returncode == 0, done.stderr
+    stored = json.loads(file.read_text())
+    assert stored["gpus"] == [gpu]
+    (host,) = stored["hosts"]
+    assert host["takes"].keys() == {"q8_0", "q4_0", "q5_0", "mxfp4", "q4_K", "q5_K", "q6_K"}
+
+    host["takes"] |= {"q4_0": False, "q8_0": True}
+    file.write_text(json.dumps(stored))
+    done = tilewise("run", newest / "llama-bench", *quantized("Q4_0"), *SHORT_BENCH, "-v")
+    assert tallies(done.stderr) == [
+        "attention and 1 of 211 weights; ggml keeps Q4_0 (it won in `tilewise tune`)"
+    ]
+    assert "CPU_REPACK" in buffers(done)
+
+
+def test_a_lora_adapter_has_stocks_effect(tilewise, stock, programs, quantized, stats, tmp_path):
     writer = gguf.GGUFWriter(tmp_path / "lora.gguf", "llama")
     writer.add_type("adapter")
     writer.add_string("adapter.type", "lora")
@@ -73,7 +106,7 @@ def test_a_lora_adapter_has_stocks_effect(tilewise, execute, programs, quantized
     command = [programs / "llama-perplexity", *quantized("Q4_0"), *text, *SMALL_BATCHES]
     adapted = [*command, "--lora", tmp_path / "lora.gguf"]
 
-    expected = perplexity(execute(*adapted))
+    expected = perplexity(stock(*adapted))
     assert expected > 1.3 * perplexity(tilewise("run", *command))
     assert perplexity(tilewise("run", *adapted)) == pytest.approx(expected, rel=0.1)
     assert stats()["ops"]["cpu"]["matmul"] >= 128 // 16 * 6 * LAYERS
@@ -96,5 +129,5 @@ def test_the_benchmark_refuses_a_baseline_without_simd(execute, build, programs,
 
 def test_expert_products_are_taken(tilewise, programs, stats, tmp_path):
     model = write_model("qwen3moe-30b", 1, tmp_path, vocab=1024)
-    assert tilewise("run", programs / "llama-bench", "-m", model, *BENCH).returncode == 0
+    assert tilewise("run", programs / "llama-bench", "-m", model, *SHORT_BENCH).returncode == 0
     assert stats()["ops"]["cpu"]["expert_matmul"] == 3 * 3

@@ -50,7 +50,8 @@ def test_pkg_config_gives_the_flags(must, prefix, tmp_path):
 
 
 def test_the_command_finds_its_plugin(must, build, prefix):
-    assert "served, ggml 0.12.0" in must(prefix / "bin/tilewise", "doctor", build / "mocks/shared/llama-mock")
+    report = must(prefix / "bin/tilewise", "doctor", build / "mocks/crashing/llama-mock")
+    assert "ggml 2.0.0 did not pass the compatibility probe" in report
 
 
 def test_the_libraries_export_what_is_listed(must, prefix):

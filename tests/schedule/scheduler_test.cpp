@@ -95,7 +95,7 @@ TEST_F(Placing, AGpuMustComeBeforeTheCpuOrHaveWon) {
     start("cuda");
     EXPECT_TRUE(offloads(1, 1));
 
-    write_tuning({{Device::cuda, "model one", 64}});
+    write_tuning({.gpus = {{Device::cuda, "model one", 64}}});
     for (const char* devices : {"", "cuda,cpu"}) {
         start(devices);
         EXPECT_TRUE(offloads(64, -1) && !offloads(63, -1)) << devices;
@@ -105,10 +105,10 @@ TEST_F(Placing, AGpuMustComeBeforeTheCpuOrHaveWon) {
     start("cpu,cuda");
     EXPECT_FALSE(offloads(512, 512));
 
-    write_tuning({{Device::cuda, "model one", std::nullopt}});
+    write_tuning({.gpus = {{Device::cuda, "model one", std::nullopt}}});
     start("cuda,cpu");
     EXPECT_FALSE(offloads(512, 512));
-    write_tuning({{Device::cuda, "another model", 2}});
+    write_tuning({.gpus = {{Device::cuda, "another model", 2}}});
     start("");
     EXPECT_FALSE(offloads(512, 512));
 }

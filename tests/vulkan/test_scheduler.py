@@ -38,10 +38,10 @@ def test_explain_gives_the_device_the_copies_and_the_reasons(tilewise, both):
 
 def test_tune_stores_what_the_scheduler_then_uses(tilewise, lavapipe, both, tmp_path):
     file = tmp_path / "config/tilewise/tuning.json"
-    assert "no GPU to measure" in tilewise("tune", **lavapipe).stderr
+    assert "no GPU to measure" in tilewise("tune", PATH=tmp_path, **lavapipe).stderr
     assert not file.exists()
 
-    assert str(file) in tilewise("tune", **both).stdout
+    assert str(file) in tilewise("tune", PATH=tmp_path, **both).stdout
     stored = json.loads(file.read_text())
     (gpu,) = stored["gpus"]
     assert (stored["version"], gpu["device"]) == (1, "vulkan")

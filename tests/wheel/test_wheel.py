@@ -31,8 +31,8 @@ def test_the_package_works_and_is_typed(execute, environment):
 
 
 def test_the_command_finds_its_plugin(execute, build, environment):
-    done = execute(environment / "bin/tilewise", "doctor", build / "mocks/shared/llama-mock")
-    assert "served, ggml 0.12.0" in done.stdout, done.stderr
+    done = execute(environment / "bin/tilewise", "doctor", build / "mocks/crashing/llama-mock")
+    assert "ggml 2.0.0 did not pass the compatibility probe" in done.stdout, done.stderr
     assert (environment / "lib/libggml-tilewise-ollama.so").exists()
 
 

@@ -1,0 +1,42 @@
+#include "common/matmul_table.h"
+
+namespace tilewise::ggml {
+namespace {
+
+// Our kernels take every format, except from those of ggml's that they have never been timed against.
+struct TableRow {
+    std::string_view kernels;
+    std::string_view untimed_feature;
+};
+
+// A set without a row, such as `portable`, takes nothing.
+constexpr TableRow kTable[]{
+    {"avx2", ""},
+    {"avx_vnni", "AVX_VNNI"},
+    {"avx512", ""},  // both sides use the 8-bit instructions of AVX2 there, at twice the width
+    {"avx512_vnni", "AMX_INT8"},
+    {"avx512_bf16", ""},
+    {"neon", "NEON"},
+};
+
+bool lists(std::string_view features, std::string_view feature) {
+    return !feature.empty() && text(" ", features, " ").find(text(" ", feature, " ")) != std::string::npos;
+}
+
+}  // namespace
+
+const char* why_ggml_multiplies(const WeightFormat& format, std::string_view kernels,
+                                std::string_view ggml_features, const std::vector<TunedHost>& tuned) {
+    for (const TunedHost& host : tuned) {
+        const auto takes = host.takes.find(std::string(format.name));
+        if (host.kernels == kernels && host.ggml_features == ggml_features && takes != host.takes.end())
+            return takes->second ? nullptr : "it won in `tilewise tune`";
+    }
+    const auto* const row = std::ranges::find(kTable, kernels, &TableRow::kernels);
+    const bool is_untimed =
+        row == std::end(kTable) || (lists(ggml_features, row->untimed_feature) &&
+                                    (row->untimed_feature != "AMX_INT8" || format.has_amx_kernel));
+    return is_untimed ? "never timed on this kind of processor; run `tilewise tune`" : nullptr;
+}
+
+}  // namespace tilewise::ggml

@@ -1,0 +1,34 @@
+// Which of a host's nodes the plugin takes.
+#pragma once
+
+#include "common/abi.h"
+#include "common/matmul_table.h"
+
+namespace tilewise::ggml {
+
+// Each `why_not` is null for what the plugin takes.
+class Policy {
+public:
+    // Takes all that it can, for the probe and for timing.
+    Policy() = default;
+
+    // Follows the settings, the table and the tuning file. Throws UnknownHost.
+    explicit Policy(Registry* cpu);
+
+    const char* why_not_attention() const { return why_not_attention_; }
+    const char* why_not_matmul(const Node& node) const;
+
+    // Whether the host's loader is asking if it may repack weights that the plugin would multiply. Only ggml
+    // can read a repacked copy, and the weights could not stay mapped.
+    bool claims_from_repacking(Device* cpu, const Node& node) const;
+
+private:
+    const char* why_not_in_any_buffer(const Node& matmul) const;
+
+    const char* why_not_attention_ = nullptr;
+    const char* why_not_dense_ = nullptr;
+    const char* why_not_experts_ = nullptr;
+    std::array<const char*, kMatmulFormats.size()> why_not_format_{};
+};
+
+}  // namespace tilewise::ggml

@@ -1,0 +1,40 @@
+// Ollama links ggml into its program, and exports none of it, so its list of back ends cannot be asked. Its
+// CPU libraries bring a second, shared copy of the same source. That is the one that the plugin calls.
+
+#include "common/dialect.h"
+
+#include "common/cpu_library.h"
+#include "common/host.h"
+#include "common/wrap.h"
+
+namespace tilewise::ggml {
+namespace ollama {
+namespace {
+
+Registry* find_cpu() {
+    const std::optional<CpuLibrary> library = best_cpu_library(loaded_ggml_libraries());
+    require(library.has_value(), "it has loaded no CPU library");
+    return library->start();
+}
+
+Status compute(Backend* backend, Graph* split, int batch_hint) {
+    return compute_with_guest(backend, split, batch_hint, [&](void* original) {
+        return reinterpret_cast<decltype(&compute)>(original)(backend, split, batch_hint);
+    });
+}
+
+}  // namespace
+}  // namespace ollama
+
+constinit const Dialect kOllama{
+    .host_name = [] { return std::string("Ollama's ggml"); },
+    .find_cpu = ollama::find_cpu,
+    .has_gpu = [] { return false; },
+    // It has no BLAS, and repacks nothing while it uses a GPU.
+    .is_wanted_elsewhere = [](const Node&) { return false; },
+    .compute_hook = [] { return reinterpret_cast<void*>(ollama::compute); },
+};
+
+const Dialect& host_dialect() { return host_has("ggml_backend_sched_set_batch_size") ? kOllama : kLlamaCpp; }
+
+}  // namespace tilewise::ggml
