@@ -19,7 +19,9 @@ SHORTENED = {
     r"tilewise bench (masked-\S+)": r"tilewise explain \1",
     r"tilewise bench .*": r"\g<0> --seconds 0",
     r"llama-completion .*": r"\g<0> -n 2 --single-turn",
-    r"llama-bench .*": r"\g<0> -p 8 -n 1 -r 1",
+    r"llama-bench [^)]*": r"\g<0> -p 8 -n 1 -r 1",
+    r"tilewise compare .*": r"\g<0> --prompt 8 --generate 1 --rounds 1",
+    r"tilewise enable (.*)": r"\g<0> && tilewise disable \1",  # other tests need that host to be stock
     r"compare_ollama.py .*": r"\g<0> --help",
 }
 
