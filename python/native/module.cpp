@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/vector.h>
 
+#include <chrono>
+#include <thread>
 #include <tilewise/tilewise.hpp>
 
 #include "arrays.h"
@@ -18,12 +20,31 @@ Context& own_context() {
     return context;
 }
 
+// Releases the GIL. When Python is exiting, it ends a daemon thread that asks for the GIL by unwinding its
+// stack, which would abort the process here. So the thread sleeps instead, as it does from Python 3.14 on.
+class Unlocked {
+public:
+    Unlocked() = default;
+    Unlocked(const Unlocked&) = delete;
+    Unlocked& operator=(const Unlocked&) = delete;
+    ~Unlocked() {
+        try {
+            PyEval_RestoreThread(state_);
+        } catch (...) {
+            for (;;) std::this_thread::sleep_for(std::chrono::hours(1));
+        }
+    }
+
+private:
+    PyThreadState* state_ = PyEval_SaveThread();
+};
+
 template <class Description>
 void call(tilewise_status (*function)(tilewise_context*, const Description*), const Description& desc,
           Arrays& arrays, const tilewise_tensor* leader, const char* role) {
     Context& context = own_context();
     arrays.place(context, leader, role);
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     context.set_threads(0);  // asks OpenMP anew, which torch.set_num_threads may have told
     throw_on_failure(function(context.handle(), &desc));
 }
@@ -139,6 +160,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 void define(nb::module_& module) {
     const auto optional = [](const char* name) { return nb::arg(name) = nb::none(); };
     nb::register_exception_translator(translate);
+    nb::set_leak_warnings(false);  // a daemon thread keeps its function to the end
     module.attr("version") = tilewise_version();
     module.def("attention", attention, "q"_a, "k"_a, "v"_a, "out"_a, optional("lse"), "scale"_a = 0.0F,
                "softcap"_a = 0.0F, "causal"_a = false, "window_left"_a = 0, "window_right"_a = 0,

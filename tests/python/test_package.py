@@ -4,6 +4,8 @@ import json
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLE = Path(__file__).parents[2] / "examples/paged_decode.py"
 
 
@@ -16,3 +18,20 @@ def test_the_example_runs_without_pytorch_and_is_counted(execute, tmp_path):
 
 def test_a_wrong_variable_is_named(execute):
     assert "ValueError: TILEWISE_DEVICES" in execute(sys.executable, EXAMPLE, TILEWISE_DEVICES="gpu").stderr
+
+
+@pytest.mark.parametrize("keys", [1, 4096])
+def test_a_process_ends_cleanly_while_daemon_threads_call(execute, keys):
+    program = f"""import threading, numpy as np, tilewise
+q, k = np.ones((1, 64, 8, 64), np.float16), np.ones((1, {keys}, 2, 64), np.float16)
+called = threading.Event()
+def serve():
+    while True:
+        tilewise.flash_attn_func(q, k, k)
+        called.set()
+for _ in range(2):
+    threading.Thread(target=serve, daemon=True).start()
+called.wait()"""
+    for _ in range(3):
+        done = execute(sys.executable, "-c", program, timeout=60)
+        assert (done.returncode, done.stderr) == (0, "")
