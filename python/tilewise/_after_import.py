@@ -12,7 +12,10 @@ def import_after(trigger: str, follower: str) -> None:
     """Imports `follower` as soon as `trigger` has been imported."""
     if trigger in sys.modules:
         _follow(trigger, follower)
-    else:
+    # A finder from before a reload is of another class.
+    elif not any(
+        type(each).__module__ == __name__ and vars(each)["trigger"] == trigger for each in sys.meta_path
+    ):
         sys.meta_path.insert(0, _Finder(trigger, follower))
 
 
@@ -27,14 +30,22 @@ class _Finder:
     def __init__(self, trigger: str, follower: str) -> None:
         self.trigger = trigger
         self.follower = follower
+        self.is_asking = False
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != self.trigger:
+        # Another package's hook may ask every finder in turn, as this one does.
+        if name != self.trigger or self.is_asking:
             return None
-        specs = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
-        spec = next(filter(None, specs), None)
+        self.is_asking = True
+        try:
+            specs = (
+                each.find_spec(name, path, target) for each in sys.meta_path if hasattr(each, "find_spec")
+            )
+            spec = next(filter(None, specs), None)
+        finally:
+            self.is_asking = False
         if spec is not None and isinstance(spec.loader, SourceFileLoader):
             execute = spec.loader.exec_module
 
