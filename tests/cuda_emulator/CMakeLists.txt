@@ -35,7 +35,8 @@ add_library(cuda_mock_driver OBJECT
     driver/graphs.cpp
     driver/launches.cpp
     driver/memory.cpp
-    driver/streams.cpp)
+    driver/streams.cpp
+    driver/user_objects.cpp)
 target_include_directories(cuda_mock_driver SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_options(cuda_mock_driver PRIVATE -O1)
 target_link_libraries(cuda_mock_driver PUBLIC cuda_twin)

@@ -13,10 +13,17 @@ int64_t tilewise_emulator_launches(const char* prefix);
 // Kernels that have really run, those of graphs too.
 int64_t tilewise_emulator_runs(const char* prefix);
 int64_t tilewise_emulator_graph_launches();
-// Calls that made the host wait: cuStreamSynchronize, frees, and copies to pageable memory.
+// Calls that made the host wait: for a stream or an event, frees, and copies to pageable memory.
 int64_t tilewise_emulator_synchronizations();
 // Of device memory and of pinned memory.
 int64_t tilewise_emulator_allocations();
+// Of both kinds, that have not been freed.
+int64_t tilewise_emulator_held_bytes();
+
+// ---- Timing ----
+
+// Runs the oldest work that waits on a non-blocking stream, so that a test can interleave two streams.
+void tilewise_emulator_advance(void* stream);
 
 // ---- Faults ----
 

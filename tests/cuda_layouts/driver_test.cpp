@@ -112,6 +112,39 @@ TEST_F(MockDriver, ReplaysACapture) {
     EXPECT_EQ(number, 1212);
 }
 
+TEST_F(MockDriver, KeepsAUserObjectUntilItsGraphsLastLaunchHasRun) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    CUgraph graph = nullptr;
+    CUgraphExec executable = nullptr;
+    CUuserObject object = nullptr;
+    const CUhostFn negate = [](void* pointer) { *static_cast<int*>(pointer) *= -1; };
+    ok(cuStreamBeginCapture(apart, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    ok(cuStreamGetCaptureInfo_v3(apart, &status, nullptr, &graph, nullptr, nullptr, nullptr));
+    ok(cuUserObjectCreate(&object, &number, negate, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+    ok(cuGraphRetainUserObject(graph, object, 1, 0));
+    ok(cuUserObjectRelease(object, 1));
+    ok(launch(1, apart));
+    ok(cuStreamEndCapture(apart, &graph));
+    ok(cuGraphInstantiateWithFlags(&executable, graph, 0));
+    ok(cuGraphDestroy(graph));
+    ok(cuGraphLaunch(executable, apart));
+    ok(cuGraphExecDestroy(executable));
+    ok(cuStreamSynchronize(apart));
+    EXPECT_EQ(number, -1);
+}
+
+TEST_F(MockDriver, AnEventWaitsOnlyForTheWorkBeforeIt) {
+    CUevent event = nullptr;
+    ok(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+    ok(launch(1, apart));
+    ok(cuEventRecord(event, apart));
+    ok(launch(2, apart));
+    EXPECT_EQ(cuEventQuery(event), CUDA_ERROR_NOT_READY);
+    ok(cuEventSynchronize(event));
+    EXPECT_EQ(number, 1);
+    ok(cuEventDestroy(event));
+}
+
 TEST_F(MockDriver, AllocatesDuringACaptureOnlyWhenRelaxed) {
     CUdeviceptr device = 0;
     CUgraph graph = nullptr;

@@ -26,6 +26,11 @@ int64_t tilewise_emulator_runs(const char* prefix) { return count(state().runs, 
 int64_t tilewise_emulator_graph_launches() { return count(state().graph_launches); }
 int64_t tilewise_emulator_synchronizations() { return count(state().synchronizations); }
 int64_t tilewise_emulator_allocations() { return count(state().allocations); }
+int64_t tilewise_emulator_held_bytes() { return count(state().held_bytes); }
+
+void tilewise_emulator_advance(void* stream) {
+    call(Needs::init, [&] { advance(static_cast<CUstream>(stream)); });
+}
 
 void tilewise_emulator_fail_next_launch() {
     const std::lock_guard lock(state().mutex);

@@ -127,6 +127,12 @@ CUresult cuInit(unsigned flags) {
     });
 }
 
+CUresult cuDriverGetVersion(int* version) {
+    const char* chosen = std::getenv("TILEWISE_EMULATED_DRIVER");
+    *version = chosen == nullptr ? CUDA_VERSION : static_cast<int>(std::strtol(chosen, nullptr, 10));
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGetErrorName(CUresult error, const char** name) {
     *name = name_of(error);
     return *name == nullptr ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;

@@ -12,16 +12,20 @@ namespace {
 struct Node {
     CUgraphNode handle;
     std::vector<size_t> dependencies;
-    Work work;
+    Replay replay;
 };
 using Nodes = std::vector<Node>;
 
-struct Executable {
-    CUgraph source;
+struct Graph {
     Nodes nodes;
+    std::vector<std::shared_ptr<void>> objects;
 };
 
-auto& graphs = *new std::map<CUgraph, Nodes>;
+struct Executable : Graph {
+    CUgraph source;
+};
+
+auto& graphs = *new std::map<CUgraph, Graph>;
 auto& executables = *new std::map<CUgraphExec, Executable>;
 
 size_t index_of(const Nodes& nodes, CUgraphNode handle) {
@@ -37,19 +41,23 @@ void submit_after_dependencies(CUstream stream, const Nodes& nodes, size_t index
     submitted[index] = true;
     for (const size_t earlier : nodes[index].dependencies)
         submit_after_dependencies(stream, nodes, earlier, submitted);
-    submit(stream, nodes[index].work);
+    nodes[index].replay(stream);
 }
 
 }  // namespace
 
-CUgraph graph_of_chain(const std::vector<Work>& chain) {
-    auto* const graph = new_handle<CUgraph>();
-    Nodes& nodes = graphs[graph];
-    for (const Work& work : chain) {
-        nodes.push_back({new_handle<CUgraphNode>(), {}, work});
-        if (nodes.size() > 1) nodes.back().dependencies.push_back(nodes.size() - 2);
-    }
-    return graph;
+CUgraph new_graph() { return graphs.try_emplace(new_handle<CUgraph>()).first->first; }
+
+void destroy_graph(CUgraph graph) { require(graphs.erase(graph) == 1); }
+
+void add_to_chain(CUgraph graph, Replay replay) {
+    Nodes& nodes = graphs.at(graph).nodes;
+    nodes.push_back({new_handle<CUgraphNode>(), {}, std::move(replay)});
+    if (nodes.size() > 1) nodes.back().dependencies.push_back(nodes.size() - 2);
+}
+
+void keep_with(CUgraph graph, std::shared_ptr<void> object) {
+    look_up(graphs, graph, CUDA_ERROR_INVALID_VALUE).objects.push_back(std::move(object));
 }
 
 }  // namespace tilewise::cuda::emulator
@@ -61,19 +69,19 @@ using namespace tilewise::cuda::emulator;
 CUresult cuGraphCreate(CUgraph* graph, unsigned flags) {
     return call(Needs::init, [&] {
         require(flags == 0);
-        *graph = graph_of_chain({});
+        *graph = new_graph();
     });
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {
-    return call(Needs::init, [&] { require(graphs.erase(graph) == 1); });
+    return call(Needs::init, [&] { destroy_graph(graph); });
 }
 
 CUresult cuGraphAddKernelNode(CUgraphNode* handle, CUgraph graph, const CUgraphNode* dependencies,
                               size_t count, const CUDA_KERNEL_NODE_PARAMS* parameters) {
     return call(Needs::sound_context, [&] {
-        Nodes& nodes = look_up(graphs, graph, CUDA_ERROR_INVALID_VALUE);
-        Node node{new_handle<CUgraphNode>(), {}, kernel_work(*parameters)};
+        Nodes& nodes = look_up(graphs, graph, CUDA_ERROR_INVALID_VALUE).nodes;
+        Node node{new_handle<CUgraphNode>(), {}, replay_of(kernel_work(*parameters))};
         for (CUgraphNode earlier : std::span(dependencies, count)) {
             require(std::count(dependencies, dependencies + count, earlier) == 1);
             node.dependencies.push_back(index_of(nodes, earlier));
@@ -86,9 +94,9 @@ CUresult cuGraphAddKernelNode(CUgraphNode* handle, CUgraph graph, const CUgraphN
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long flags) {
     return call(Needs::sound_context, [&] {
         require(flags == 0, CUDA_ERROR_NOT_SUPPORTED);
-        const Nodes& nodes = look_up(graphs, graph, CUDA_ERROR_INVALID_VALUE);
+        const Graph& source = look_up(graphs, graph, CUDA_ERROR_INVALID_VALUE);
         *executable = new_handle<CUgraphExec>();
-        executables[*executable] = {graph, nodes};
+        executables[*executable] = {source, graph};
     });
 }
 
@@ -97,7 +105,7 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec handle, CUgraphNode node,
     return call(Needs::sound_context, [&] {
         Executable& executable = look_up(executables, handle, CUDA_ERROR_INVALID_VALUE);
         require(graphs.contains(executable.source));  // A node's handle dies with its graph.
-        executable.nodes[index_of(executable.nodes, node)].work = kernel_work(*parameters);
+        executable.nodes[index_of(executable.nodes, node)].replay = replay_of(kernel_work(*parameters));
     });
 }
 
@@ -107,13 +115,15 @@ CUresult cuGraphExecDestroy(CUgraphExec executable) {
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     return call(Needs::sound_context, [&] {
-        const Nodes& nodes = look_up(executables, executable, CUDA_ERROR_INVALID_VALUE).nodes;
+        const Graph& graph = look_up(executables, executable, CUDA_ERROR_INVALID_VALUE);
+        const Nodes& nodes = graph.nodes;
         refuse_if_capturing(stream);
         std::vector<size_t> order(nodes.size());
         std::iota(order.begin(), order.end(), 0);
         std::shuffle(order.begin(), order.end(), state().random);
         std::vector<bool> submitted(nodes.size());
         for (const size_t index : order) submit_after_dependencies(stream, nodes, index, submitted);
+        if (!graph.objects.empty()) submit(stream, [kept = graph.objects] {});
         ++state().graph_launches;
     });
 }

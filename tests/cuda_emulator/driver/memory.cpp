@@ -57,18 +57,27 @@ void* allocate(size_t bytes, bool pinned) {
     allocations[memory] = {bytes, pinned};
     if (!pinned) device_bytes += bytes;
     ++state().allocations;
+    state().held_bytes += static_cast<int64_t>(bytes);
     return memory;
+}
+
+Work freeing_of(void* pointer, bool pinned) {
+    auto* memory = static_cast<std::byte*>(pointer);
+    const Allocation allocation = look_up(allocations, memory, CUDA_ERROR_INVALID_VALUE);
+    require(allocation.pinned == pinned);
+    return [=] {
+        if (!pinned) device_bytes -= allocation.bytes;
+        state().held_bytes -= static_cast<int64_t>(allocation.bytes);
+        allocations.erase(memory);
+        operator delete(memory, kAlignment);
+    };
 }
 
 void release(void* memory, bool pinned) {
     if (memory == nullptr) return;
-    const Allocation allocation =
-        look_up(allocations, static_cast<std::byte*>(memory), CUDA_ERROR_INVALID_VALUE);
-    require(allocation.pinned == pinned);
+    const Work free = freeing_of(memory, pinned);
     synchronize_all();
-    if (!pinned) device_bytes -= allocation.bytes;
-    allocations.erase(static_cast<std::byte*>(memory));
-    operator delete(memory, kAlignment);
+    free();
 }
 
 }  // namespace
@@ -85,6 +94,13 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 
 CUresult cuMemFree(CUdeviceptr address) {
     return call(Needs::sound_context, [&] { release(on_host(address), false); });
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+    return call(Needs::sound_context, [&] {
+        refuse_if_capturing(stream);  // a capture may free only what it has allocated
+        submit(stream, freeing_of(on_host(address), false));
+    });
 }
 
 CUresult cuMemHostAlloc(void** pointer, size_t bytes, unsigned flags) {

@@ -37,7 +37,7 @@ struct State {
     std::string failure;  // While it is not empty, the context is lost.
     bool fail_next_launch = false;
     std::map<std::string_view, int64_t> launches, runs;
-    int64_t graph_launches = 0, synchronizations = 0, allocations = 0;
+    int64_t graph_launches = 0, synchronizations = 0, allocations = 0, held_bytes = 0;
     uintptr_t last_handle = 0x1000;
 };
 

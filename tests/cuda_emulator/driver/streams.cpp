@@ -14,7 +14,7 @@ namespace {
 struct Capture {
     CUstreamCaptureMode mode;
     std::thread::id thread;
-    std::vector<Work> recorded;
+    CUgraph graph;
     bool invalidated = false;
 };
 
@@ -39,10 +39,12 @@ struct Stream {
 struct Waiting {
     Order order;
     Work work;
+    int64_t number;
 };
 
 auto& streams = *new std::map<CUstream, Stream>{{CU_STREAM_LEGACY, {{CU_STREAM_LEGACY, true}}}};
 auto& waiting = *new std::vector<Waiting>;
+int64_t queued = 0;
 thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 CUstream create_stream(bool blocking) {
@@ -88,28 +90,15 @@ void run_in_order(const std::vector<Waiting>& due) {
     }
 }
 
-}  // namespace
-
-void submit(CUstream handle, Work work) {
-    Stream& stream = use_stream(handle);
-    if (stream.capture) {
-        require(!stream.capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-        stream.capture->recorded.push_back(std::move(work));
-    } else {
-        waiting.push_back({stream.order, std::move(work)});
-    }
-}
-
-void synchronize(CUstream handle) {
-    refuse_if_capturing(handle);
-    refuse_during_captures();
-    // From the latest work back, take only what this wait depends on.
-    std::vector<Order> awaited{stream_of(handle).order};
+// From the latest work back, takes only what the wait depends on.
+void run_through(Order stream, int64_t last) {
+    std::vector<Order> awaited{stream};
     std::vector<Waiting> due;
     std::vector<Waiting> left;
     for (; !waiting.empty(); waiting.pop_back()) {
         const Order order = waiting.back().order;
-        const bool needed = std::any_of(awaited.begin(), awaited.end(),
+        const bool needed = waiting.back().number <= last &&
+                            std::any_of(awaited.begin(), awaited.end(),
                                         [&](const Order& later) { return later.follows(order); });
         if (needed && std::count(awaited.begin(), awaited.end(), order) == 0) awaited.push_back(order);
         (needed ? due : left).push_back(std::move(waiting.back()));
@@ -118,6 +107,61 @@ void synchronize(CUstream handle) {
     std::reverse(left.begin(), left.end());
     waiting = std::move(left);
     run_in_order(due);
+}
+
+// Unlike a use of the legacy stream, a question about it leaves the captures whole.
+const Capture* capture_of(CUstream handle, CUstreamCaptureStatus* status) {
+    const Stream& stream = stream_of(handle);
+    for (const auto& [other, each] : streams) {
+        require(stream.order.stream != CU_STREAM_LEGACY || !each.order.blocking || !each.capture,
+                CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+    }
+    *status = CU_STREAM_CAPTURE_STATUS_NONE;
+    if (!stream.capture) return nullptr;
+    *status =
+        stream.capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    return stream.capture->invalidated ? nullptr : &*stream.capture;
+}
+
+}  // namespace
+
+Replay replay_of(Work work) {
+    return [work = std::move(work)](CUstream stream) { submit(stream, work); };
+}
+
+bool record(CUstream handle, Replay replay) {
+    const Stream& stream = use_stream(handle);
+    if (!stream.capture) return false;
+    require(!stream.capture->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    add_to_chain(stream.capture->graph, std::move(replay));
+    return true;
+}
+
+void submit(CUstream handle, Work work) {
+    const Stream& stream = use_stream(handle);
+    if (stream.capture) {
+        record(handle, replay_of(std::move(work)));
+    } else {
+        waiting.push_back({stream.order, std::move(work), ++queued});
+    }
+}
+
+int64_t last_queued() { return queued; }
+
+void synchronize_through(int64_t number) {
+    const auto found = std::ranges::find(waiting, number, &Waiting::number);
+    if (found != waiting.end()) run_through(found->order, number);
+}
+
+void advance(CUstream handle) {
+    const auto found = std::ranges::find(waiting, stream_of(handle).order, &Waiting::order);
+    if (found != waiting.end()) run_through(found->order, found->number);
+}
+
+void synchronize(CUstream handle) {
+    refuse_if_capturing(handle);
+    refuse_during_captures();
+    run_through(stream_of(handle).order, queued);
 }
 
 void synchronize_all() {
@@ -161,6 +205,11 @@ CUresult cuStreamDestroy(CUstream stream) {
     });
 }
 
+CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
+    return call(Needs::sound_context,
+                [&] { *id = reinterpret_cast<uintptr_t>(stream_of(stream).order.stream); });
+}
+
 CUresult cuStreamSynchronize(CUstream stream) {
     return call(Needs::sound_context, [&] { synchronize(stream); });
 }
@@ -170,16 +219,18 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 }
 
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
+    return call(Needs::sound_context, [&] { capture_of(handle, status); });
+}
+
+CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                   CUgraph* graph, const CUgraphNode** dependencies,
+                                   const CUgraphEdgeData** edges, size_t* count) {
     return call(Needs::sound_context, [&] {
-        const Stream& stream = stream_of(handle);
-        for (const auto& [other, each] : streams) {
-            require(stream.order.stream != CU_STREAM_LEGACY || !each.order.blocking || !each.capture,
-                    CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-        }
-        *status = CU_STREAM_CAPTURE_STATUS_NONE;
-        if (!stream.capture) return;
-        *status = stream.capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                              : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+        require(dependencies == nullptr && edges == nullptr && count == nullptr, CUDA_ERROR_NOT_SUPPORTED);
+        const Capture* capture = capture_of(handle, status);
+        if (capture == nullptr) return;
+        if (id != nullptr) *id = reinterpret_cast<uintptr_t>(capture->graph);
+        if (graph != nullptr) *graph = capture->graph;
     });
 }
 
@@ -188,7 +239,7 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
         Stream& stream = stream_of(handle);
         require(stream.order.stream != CU_STREAM_LEGACY, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
         require(!stream.capture, CUDA_ERROR_ILLEGAL_STATE);
-        stream.capture = Capture{mode, std::this_thread::get_id()};
+        stream.capture = Capture{mode, std::this_thread::get_id(), new_graph()};
     });
 }
 
@@ -198,11 +249,12 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
         require(stream.capture.has_value(), CUDA_ERROR_ILLEGAL_STATE);
         const Capture capture = *std::exchange(stream.capture, std::nullopt);
         *graph = nullptr;
-        require(
-            capture.mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture.thread == std::this_thread::get_id(),
-            CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
+        const bool may_end =
+            capture.mode == CU_STREAM_CAPTURE_MODE_RELAXED || capture.thread == std::this_thread::get_id();
+        if (!may_end || capture.invalidated) destroy_graph(capture.graph);
+        require(may_end, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
         require(!capture.invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-        *graph = graph_of_chain(capture.recorded);
+        *graph = capture.graph;
     });
 }
 

@@ -9,8 +9,23 @@ namespace tilewise::cuda::emulator {
 
 using Work = std::function<void()>;
 
+// What a graph's node does when the graph is launched on a stream.
+using Replay = std::function<void(CUstream)>;
+Replay replay_of(Work work);
+
 // Queues it, or records it if the stream is capturing.
 void submit(CUstream handle, Work work);
+
+// Returns false if the stream is not capturing.
+bool record(CUstream handle, Replay replay);
+
+// Numbers the work as it is queued.
+int64_t last_queued();
+
+// Runs that work and what it depends on, if it still waits.
+void synchronize_through(int64_t number);
+
+void advance(CUstream handle);
 
 // Both refuse, and invalidate the capture, where one forbids the wait.
 void synchronize(CUstream handle);
