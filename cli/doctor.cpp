@@ -16,6 +16,10 @@
 #include "schedule/devices.h"
 #include "schedule/self_test.h"
 
+#ifdef TILEWISE_HAS_VULKAN
+#include "backends/vulkan/vulkan_backend.h"
+#endif
+
 namespace tilewise::cli {
 namespace {
 
@@ -54,6 +58,12 @@ bool test_devices(const Settings& settings) {
                           works ? "passed" : "FAILED");
         }
         print_entry(kDeviceNames[index], detail);
+#ifdef TILEWISE_HAS_VULKAN
+        if (device == Device::vulkan && !vulkan::is_matrix_tile_built())
+            print_entry("",
+                        "warning: this build has no cooperative-matrix kernel, so prefill cannot use a GPU's "
+                        "matrix units; build with glslc 2023.5 or later");
+#endif
     }
     return passed;
 }

@@ -5,6 +5,14 @@
 
 namespace tilewise {
 
+bool Surplus::has_lasted(int64_t held_bytes, int64_t needed_bytes) {
+    constexpr int64_t kAlwaysKeptBytes = int64_t{256} << 20;
+    constexpr int kMostSparseUses = 64;
+    const bool is_sparse = held_bytes > std::max(kAlwaysKeptBytes, 4 * needed_bytes);
+    sparse_uses_ = is_sparse ? sparse_uses_ % kMostSparseUses + 1 : 0;
+    return sparse_uses_ == kMostSparseUses;
+}
+
 bool is_aligned(const Tensor& tensor) {
     auto offsets = static_cast<int64_t>(reinterpret_cast<uintptr_t>(tensor.data));
     for (const int64_t stride : tensor.stride) offsets |= stride;

@@ -22,6 +22,16 @@ private:
     Report launch(OpRef op, const RunOptions& options);
 };
 
+// Says when memory that was kept from a peak should be given back.
+class Surplus {
+public:
+    // After each use.
+    bool has_lasted(int64_t held_bytes, int64_t needed_bytes);
+
+private:
+    int sparse_uses_ = 0;  // in a row
+};
+
 // Kernels read a value, an index or a quantized block's scale in one piece.
 bool is_aligned(const Tensor& tensor);
 

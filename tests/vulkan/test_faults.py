@@ -33,6 +33,7 @@ def attend(execute, tmp_path):
     [
         "NoMemory",
         "NoMemoryAtAnyPointOfAGraph",
+        "NoMemoryAtAnyPointOfAnAddInPlace",
         "NoMemoryForTheSelfTest",
         "LostDevice",
         "LostWhileOffloading",

@@ -1,5 +1,5 @@
 # Compiles the shaders with glslc, and embeds them.
-set(shaders append few_tokens finish low_tile many_tokens mark merge prepare rows tall_tile)
+set(shaders append few_tokens finish low_tile many_tokens mark merge prepare reveal rows tall_tile)
 set(glslc_flags --target-env=vulkan1.2 -O -Werror)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/shaders)
 file(MAKE_DIRECTORY ${generated})
@@ -8,7 +8,8 @@ file(WRITE ${generated}/probe.comp "#version 450\n#extension GL_KHR_cooperative_
 execute_process(COMMAND ${TILEWISE_GLSLC} ${glslc_flags} -o ${generated}/probe.out ${generated}/probe.comp
                 RESULT_VARIABLE probe_failed OUTPUT_QUIET ERROR_QUIET)
 if(probe_failed)
-    message(STATUS "${TILEWISE_GLSLC} is older than 2023.5, so cooperative matrices are left out")
+    message(WARNING "${TILEWISE_GLSLC} is older than 2023.5, so Vulkan's cooperative-matrix kernel is left out, and "
+                    "prefill will not use a GPU's matrix units. Name a newer glslc with -DTILEWISE_GLSLC=PATH.")
 else()
     list(APPEND shaders matrix_tile)
 endif()

@@ -1,5 +1,7 @@
 #include "backends/vulkan/attention_plan.h"
 
+#include <bit>
+
 #include "backends/gpu_backend.h"
 #include "backends/vulkan/views.h"
 #include "backends/vulkan/waves.h"
@@ -83,12 +85,14 @@ jobs::Attention AttentionPlan::describe_bands(const Attention& op, Stream& strea
             const KeyRange keys = op.keys_allowed_by_rules(band.batch, token);
             tokens[place++] = {word(token),       word(slot.row),
                                word(slot.column), static_cast<int32_t>(op.position(band.batch, token)),
-                               word(keys.first),  word(keys.end)};
+                               word(keys.first),  word(keys.end),
+                               word(index)};
         }
     }
     jobs::Attention job{.tokens = tokens_address,
                         .bands = bands_address,
-                        .blocks = word(ceil_div(op.most_keys(), kBlockKeys))};
+                        .blocks = word(ceil_div(op.most_keys(), kBlockKeys)),
+                        .mask_floor = op.mask_floor()};
     const auto biased = [](const BandMark& block) { return block.mark == jobs::kBiased; };
     if (op.mask && (!marked_ahead_ || std::ranges::any_of(marks_read_back_, biased)))
         job.mask = mask_view(op, stream.staging());
@@ -106,7 +110,13 @@ void AttentionPlan::mark(jobs::Attention& job, bool read_back, Stream& stream) {
     make_room(marks_, stream.gpu(), Buffer::Side::device, bytes + std::ssize(plan_.tokens) * job.blocks * 8);
     point_at_marks(job);
     constexpr double kGroupCost = 0x1p17;
-    stream.dispatch(Shader::mark, {}, stream.send(job), {count, kGroupCost});
+    const Address sent = stream.send(job);
+    stream.dispatch(Shader::mark, {}, sent, {count, kGroupCost});
+    if (job.mask_floor > -kInfinity) {
+        // In doublings, so that a recording serves while the cache grows.
+        const auto row_cost = static_cast<double>(std::bit_ceil(job.blocks) * kBlockKeys * kMoveCost);
+        stream.dispatch(Shader::reveal, {}, sent, {std::ssize(plan_.tokens), row_cost});
+    }
     if (!read_back) return;
     const Staging::Place place = stream.staging().take(bytes);
     stream.staging().download_from(*marks_, 0, place, bytes);

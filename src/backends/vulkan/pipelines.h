@@ -18,6 +18,7 @@ enum class Shader {
     mark,
     merge,
     prepare,
+    reveal,
     rows,
     tall_tile,
     matrix_tile

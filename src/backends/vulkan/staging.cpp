@@ -11,18 +11,11 @@ namespace {
 constexpr int64_t kLeastChunkBytes = int64_t{4} << 20;
 constexpr int64_t kAlignment = 64;
 
-// Past this, the memory is freed once so many uses in a row have needed under a quarter of it.
-constexpr int64_t kAlwaysKeptBytes = int64_t{256} << 20;
-constexpr int64_t kMostSparseUses = 64;
-
 }  // namespace
 
 Staging::Place Staging::take(int64_t bytes) {
     // Not in `clear`, after which downloads are still read.
-    if (sparse_uses_ >= kMostSparseUses) {
-        chunks_.clear();
-        sparse_uses_ = 0;
-    }
+    if (std::exchange(must_shrink_, false)) chunks_.clear();
     bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
     if (chunks_in_use_ == 0 || used_of_last_ + bytes > chunks_[chunks_in_use_ - 1].host->size()) {
         if (chunks_in_use_ == chunks_.size()) chunks_.emplace_back();
@@ -99,7 +92,7 @@ int64_t Staging::record_uploads(const Commands& commands) {
 int64_t Staging::record_downloads(const Commands& commands) { return record(downloads_, commands); }
 
 void Staging::clear() {
-    sparse_uses_ = held() > std::max(kAlwaysKeptBytes, 4 * taken_) ? sparse_uses_ + 1 : 0;
+    if (surplus_.has_lasted(held(), taken_)) must_shrink_ = true;
     inputs_.clear();
     chunks_in_use_ = 0;
     taken_ = 0;

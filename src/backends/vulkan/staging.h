@@ -1,6 +1,7 @@
 // Memory that exists twice, on the host and on the device, and the copies that are due between the two.
 #pragma once
 
+#include "backends/gpu_backend.h"
 #include "backends/vulkan/commands.h"
 #include "core/tensor.h"
 
@@ -61,7 +62,8 @@ private:
     std::vector<Chunk> chunks_;
     std::vector<Copy> other_uploads_, downloads_;
     std::vector<std::pair<Tensor, Place>> inputs_;
-    int64_t sparse_uses_ = 0;  // in a row
+    Surplus surplus_;
+    bool must_shrink_ = false;
     size_t chunks_in_use_ = 0;
     int64_t used_of_last_ = 0;
     int64_t taken_ = 0;

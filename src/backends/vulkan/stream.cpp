@@ -60,9 +60,11 @@ void Stream::record_work(Recording* recording) {
     if (recording == nullptr) {
         list_.record(gpu_, commands_, launches);
     } else if (!list_.empty()) {
-        submit(commands_);
         ++(recording->fits(list_) ? traffic_.replays : traffic_.recordings);
-        submit(recording->prepare(list_));
+        // It may allocate, and a run that has submitted nothing can still go to the CPU.
+        Commands& recorded = recording->prepare(list_);
+        submit(commands_);
+        submit(recorded);
     }
     list_.clear();
 }

@@ -69,6 +69,8 @@ private:
     Recording recording_;
 };
 
+bool is_matrix_tile_built() { return !embedded_code(Shader::matrix_tile).empty(); }
+
 DeviceStatus VulkanBackend::status() const {
     if (const char* failure = Gpu::failure()) return {.obstacle = failure};
     try {

@@ -35,4 +35,7 @@ private:
     std::optional<Stream> stream_;
 };
 
+// False if glslc was too old for it.
+bool is_matrix_tile_built();
+
 }  // namespace tilewise::vulkan

@@ -95,7 +95,7 @@ TEST_F(DISABLED_VulkanFaults, LostWhileWaiting) {
               "CPU\n");
 }
 
-enum class Outcome { undisturbed, redone_before_work, redone_after_work, refused };
+enum class Outcome { undisturbed, redone_before_work, redone_after_work };
 
 // Host weights go up in pieces, so work has started by the time that the attention allocates.
 Outcome run_step_without(int allocation, bool counts_in_place) {
@@ -126,11 +126,7 @@ Outcome run_step_without(int allocation, bool counts_in_place) {
     held.graph.add(Attention{.q = keys, .k = cache, .v = cache, .out = out});
 
     setenv("MOCK_VULKAN_FULL_ONCE", std::to_string(allocation).c_str(), 1);
-    try {
-        scheduler.run(held);
-    } catch (const DeviceOutOfMemory&) {
-        return Outcome::refused;
-    }
+    scheduler.run(held);
     const bool failed = getenv("MOCK_VULKAN_FULL_ONCE") == nullptr;
     unsetenv("MOCK_VULKAN_FULL_ONCE");
     mirror.fetch();
@@ -146,8 +142,31 @@ TEST_F(DISABLED_VulkanFaults, NoMemoryAtAnyPointOfAGraph) {
         std::set<Outcome> outcomes;
         for (int allocation = 0; !outcomes.contains(undisturbed); ++allocation)
             outcomes.insert(run_step_without(allocation, counts_in_place));
-        EXPECT_EQ(outcomes,
-                  std::set({undisturbed, redone_before_work, counts_in_place ? refused : redone_after_work}));
+        EXPECT_EQ(outcomes, std::set({undisturbed, redone_before_work, redone_after_work}));
+    }
+}
+
+// With nothing to stream from the host, every allocation comes before the first submission.
+TEST_F(DISABLED_VulkanFaults, NoMemoryAtAnyPointOfAnAddInPlace) {
+    bool failed = true;
+    for (int allocation = 0; failed; ++allocation) {
+        Scheduler scheduler{Settings()};
+        scheduler.set(Setting::devices, "vulkan,cpu");
+        scheduler.set(Setting::log, "off");
+        TensorStore store;
+        bench::Mirror mirror(*scheduler.placer().find(Device::vulkan)->backend);
+        const Tensor count = store.make(Format::f32, {1}, constant(0));
+        const Tensor counter = mirror.copy(count, Access::write);
+        HeldGraph held;
+        held.graph.add(RowOp{RowOp::Kind::add, counter, store.make(Format::f32, {1}, constant(1)), counter});
+        scheduler.set_batch_hint(1);
+        scheduler.schedule(held);
+        setenv("MOCK_VULKAN_FULL_ONCE", std::to_string(allocation).c_str(), 1);
+        EXPECT_NO_THROW(scheduler.run(held)) << allocation;
+        failed = getenv("MOCK_VULKAN_FULL_ONCE") == nullptr;
+        unsetenv("MOCK_VULKAN_FULL_ONCE");
+        mirror.fetch();
+        EXPECT_EQ(count.value(0, 0, 0, 0), 1) << allocation;
     }
 }
 
@@ -186,8 +205,8 @@ TEST_F(DISABLED_VulkanFaults, BarriersPartDependentDispatches) {
         std::string trace;
         std::ifstream(path) >> trace;
         std::remove(path.c_str());
-        // Mark, prepare, two legs, finish, add, and then the download.
-        EXPECT_EQ(trace, "bdbdbdbdbdbdb") << hint;
+        // Mark, reveal, prepare, two legs, finish, add, and then the download.
+        EXPECT_EQ(trace, "bdbdbdbdbdbdbdb") << hint;
     }
     unsetenv("MOCK_VULKAN_TRACE");
 }

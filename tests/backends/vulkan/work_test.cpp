@@ -37,6 +37,20 @@ TEST_P(Work, HiddenBlocksAreNeitherVisitedNorCopied) {
     EXPECT_NEAR(backend_->traffic().bytes_copied - 2 * copied, hidden_bytes, hidden_bytes / 20);
 }
 
+// The marks leave out what the rules hide, but a higher value there still counts.
+TEST_P(Work, TheLowestMaskValueHidesKeysThoughTheRulesHideTheRest) {
+    Problem problem = Problem::ramp({.queries = 200, .keys = 200});
+    problem.op.rules.causal = true;
+    problem.op.mask =
+        problem.store.make(Format::f16, {200, 200}, [](int64_t, int64_t, int64_t token, int64_t key) {
+            return key < 100 || token == 90 ? -65504.0F : 0;
+        });
+    backend_->run(problem.op, {});
+    EXPECT_EQ(problem.out(89), 0);
+    EXPECT_NEAR(problem.out(90), 45, 0.1);
+    EXPECT_NEAR(problem.out(110), 105, 0.1);
+}
+
 TEST_P(Work, APlanIsRecordedOnceAndReplayedAsItsCacheGrows) {
     Batch batch(noise_sequences({.heads = 4, .kv_heads = 2}, {{1, 1500}, {20, 1500}}), {Packing::packed},
                 {Packing::paged});

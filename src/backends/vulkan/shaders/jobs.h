@@ -67,6 +67,7 @@ struct Token {
     int position;
     uint first_key;  // that the rules allow
     uint end_key;
+    uint band;
 };
 
 struct Band {
@@ -112,6 +113,8 @@ struct Attention {
     int query_exponent;  // prepared queries are scaled to just below 2 to this power
     float scale;
     float softcap;
+    float mask_floor;  // as Attention::mask_floor
+    uint unused;
 };
 
 // One pass over a wave: some tiles, which have the scratch memory to themselves.

@@ -17,6 +17,7 @@ void main() {
     const uint band_index = group_index() / blocks;
     band = Bands(op.bands).at[band_index];
     const View mask = op.mask;
+    const uint floor_bits = floatBitsToUint(op.mask_floor);
     if (thread < 2) seen_by_any[thread] = 0;
     if (thread == 0) mark = kClear;
     barrier();
@@ -30,7 +31,7 @@ void main() {
         bool biased = false;
         [[dont_unroll]] for (uint key = max(start, token.first_key); key < min(start + kLaneKeys, token.end_key); ++key) {
             const uint bits = floatBitsToUint(value_of(mask, row, key));
-            if (bits == kMinusInfinityBits) continue;
+            if (bits == kMinusInfinityBits || bits == floor_bits) continue;
             seen |= 1u << (key - start);
             biased = biased || bits << 1 != 0;
         }
