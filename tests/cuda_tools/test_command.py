@@ -19,6 +19,14 @@ def test_doctor_self_tests_the_device(tilewise, cuda):
     assert "available, emulated H100 (sm_90, 132 SMs); self-test passed" in done.stdout
 
 
+@pytest.mark.parametrize(
+    ("version", "verdict"),
+    [(11080, "too old: it serves CUDA 11.8, and this build needs CUDA 1"), (99000, "self-test passed")],
+)
+def test_the_driver_must_serve_the_toolkits_major_version(tilewise, cuda, version, verdict):
+    assert verdict in tilewise("doctor", TILEWISE_EMULATED_DRIVER=version, **cuda).stdout
+
+
 def test_bench_counts_blocks_and_waits_for_the_device(tilewise, cuda):
     done = tilewise("bench", *SMALL, "--queries", 1, "--mask", "window:64", "--json", "--seconds", 0, **cuda)
     report = json.loads(done.stdout)

@@ -34,7 +34,9 @@ add_library(tilewise_cuda STATIC
     attention.cpp
     cuda_backend.cpp
     driver.cpp
+    fault_log.cpp
     gpu.cpp
+    held_buffer.cpp
     host_cache.cpp
     kernel_table.cpp
     launches.cpp
@@ -47,7 +49,8 @@ add_library(tilewise_cuda STATIC
     staging.cpp
     tile_choice.cpp
     views.cpp
-    workspace.cpp)
+    workspace.cpp
+    workspaces.cpp)
 target_include_directories(tilewise_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(tilewise_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(tilewise_cuda INTERFACE TILEWISE_HAS_CUDA)

@@ -54,7 +54,7 @@ void encode(const Append& op, Queue& queue) {
         .added = input_sequences(queue, op.new_sequences, op.k),
         .targets = reinterpret_cast<jobs::Target*>(
             queue.workspace().scratch(slots * static_cast<int64_t>(sizeof(jobs::Target)))),
-        .fault = queue.workspace().fault(),
+        .fault = queue.fault_sink(),
         .side_count = op.v ? 2 : 1,
         .heads = narrow(op.k.shape[2]),
         .batches = narrow(op.batches()),

@@ -48,8 +48,10 @@ public:
         Workspace& workspace = queue_.workspace();
         job_.states = workspace.scratch(state_bytes + (must_mark ? marks_bytes(job_.marks) : 0));
         job_.tickets = workspace.tickets(1 + grid.most_split_spans);
-        job_.fault = workspace.fault();
-        if (must_mark) job_.marks = mark(queue_, *mask_, job_.marks, job_.states + state_bytes);
+        job_.fault = queue_.fault_sink();
+        if (must_mark)
+            job_.marks =
+                mark(queue_, marking_for(queue_, op_, *mask_, false), job_.marks, job_.states + state_bytes);
         queue_.launch(tile.kernel, job_, grid.most_spans, setup_.gpu.processors);
     }
 
@@ -99,7 +101,7 @@ private:
         } else if (setup_.held_mask != nullptr && setup_.held_mask->shown) {
             upload_visible_keys(op_, &*setup_.held_mask->shown, queue_, job_);
         } else {
-            const ShownKeys shown(queue_, *mask_);
+            const ShownKeys shown(queue_, op_, *mask_);
             upload_visible_keys(op_, &shown, queue_, job_);
         }
     }
@@ -119,6 +121,7 @@ private:
         job_.lse = lse_.view();
         job_.rules = op_.rules;
         job_.batches = narrow(op_.batches());
+        job_.heads = narrow(op_.heads());
         job_.group_size = narrow(op_.group_size());
         job_.scale = static_cast<float>(op_.score_scale());
         job_.softcap = op_.softcap;
@@ -148,6 +151,9 @@ Report Tally::report() const {
 Tally encode(const Attention& op, const AttentionSetup& setup, bool must_count, Queue& queue) {
     const std::vector<AttentionLaunch> launches = plan_attention(op, setup.gpu, setup.techniques);
     if (launches.empty()) return {};
+    if (setup.held_mask != nullptr) {
+        for (const SharedMemory& memory : setup.held_mask->memory) queue.workspace().use(memory);
+    }
     Encoder encoder(op, setup, queue);
     const Tally tally{must_count || queue.staging().taken() > 0 ? encoder.start_counting() : nullptr,
                       launches.back().tile.kernel.width > 0};
@@ -160,20 +166,23 @@ HeldMask hold_mask(const Attention& op, const AttentionSetup& setup, Queue& queu
     queue.require_no_capture();
     HeldMask held{needed_mask(op)};
     if (held.mask.empty()) return held;
+    const auto allocate = [&](int64_t bytes) {
+        return held.memory.emplace_back(std::make_shared<Memory>(device_memory(bytes)))->get();
+    };
     if (held.mask.buffer == nullptr) {
         const Staged staged(queue.staging(), held.mask);
         copy_tensor(held.mask, staged.host);
         held.mask = staged.device;
-        held.mask.data = held.memory.emplace_back(device_memory(staged.bytes())).get();
+        held.mask.data = allocate(staged.bytes());
         queue.uploads().add_alone({staged.host.data, held.mask.data}, staged.bytes());
     }
     if (!setup.techniques.marking) return held;
     for (const AttentionLaunch& launch : plan_attention(op, setup.gpu, setup.techniques)) {
         const jobs::Marks shape = marks_for(held.mask, launch.grid.tiling);
         held.marks.push_back(
-            mark(queue, held.mask, shape, held.memory.emplace_back(device_memory(marks_bytes(shape))).get()));
+            mark(queue, marking_for(queue, op, held.mask, true), shape, allocate(marks_bytes(shape))));
     }
-    if (op.k.buffer == nullptr) held.shown.emplace(queue, held.mask);
+    if (op.k.buffer == nullptr) held.shown.emplace(queue, op, held.mask);
     // The plan may run on another stream.
     queue.drain();
     return held;

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "backends/cuda/attention.h"
+#include "backends/cuda/held_buffer.h"
 #include "backends/cuda/ops.h"
 #include "core/error.h"
 
@@ -68,6 +69,7 @@ void CudaBackend::with_queue(bool touches_buffers, Use use) {
     queue_->open(touches_buffers ? static_cast<CUstream>(stream_) : Gpu::own_stream());
     try {
         use(*queue_);
+        queue_->close();
     } catch (...) {
         queue_->abandon();
         throw;
@@ -92,6 +94,7 @@ public:
     Report run(const Attention& op, const Threads& /*threads*/, std::byte* /*workspace*/) override {
         Tally tally;
         backend_.with_queue(touches_buffers(&op), [&](Queue& queue) {
+            queue.begin(&op);
             tally = encode(op, setup_, backend_.tuning_.always_counts, queue);
             queue.finish();
         });
@@ -153,6 +156,7 @@ void CudaBackend::compute(const Run& run) {
         for (const Transfer& transfer : run.uploads) queue.upload(transfer);
         for (size_t index = 0; index < run.tasks.size(); ++index) {
             const Task& task = run.tasks[index];
+            queue.begin(task.op, run.tasks.size() > 1 ? std::optional(index) : std::nullopt);
             std::visit(
                 [&]<class Kind>(const Kind* op) {
                     if constexpr (std::same_as<Kind, Attention>) {

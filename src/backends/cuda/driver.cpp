@@ -9,6 +9,14 @@ namespace {
 
 #define TILEWISE_QUOTE(name) #name
 
+// A driver runs what any toolkit of its own major version has compiled, or of an earlier one.
+void require_version(int version) {
+    constexpr int kMajor = CUDA_VERSION / 1000;
+    if (version / 1000 >= kMajor) return;
+    throw Unsupported(text("the NVIDIA driver is too old: it serves CUDA ", version / 1000, ".",
+                           version % 1000 / 10, ", and this build needs CUDA ", kMajor));
+}
+
 // The library is never unloaded.
 Driver load_driver() {
     void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
@@ -18,6 +26,10 @@ Driver load_driver() {
         function = reinterpret_cast<Function*>(dlsym(library, name));
         if (function == nullptr) throw Unsupported(text("the NVIDIA driver is too old: it lacks ", name));
     };
+    decltype(&::cuDriverGetVersion) get_version = nullptr;
+    find(get_version, "cuDriverGetVersion");
+    // A stub library fails here, and cuInit then says why.
+    if (int version = 0; get_version(&version) == CUDA_SUCCESS) require_version(version);
 #define TILEWISE_FIND(name) find(driver.name, TILEWISE_QUOTE(name));
     TILEWISE_CUDA_FUNCTIONS(TILEWISE_FIND)
     return driver;

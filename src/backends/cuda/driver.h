@@ -4,19 +4,22 @@
 #include <cuda.h>
 
 // cuda.h turns these names into those of their current versions.
-#define TILEWISE_CUDA_FUNCTIONS(each)                                                                     \
-    each(cuInit) each(cuGetErrorName) each(cuDeviceGet) each(cuDeviceGetName) each(cuDeviceGetAttribute)  \
-        each(cuDevicePrimaryCtxRetain) each(cuCtxGetDevice) each(cuCtxPushCurrent) each(cuCtxPopCurrent)  \
-            each(cuThreadExchangeStreamCaptureMode) each(cuModuleLoadData) each(cuModuleGetFunction)      \
-                each(cuFuncSetAttribute) each(cuOccupancyMaxActiveBlocksPerMultiprocessor)                \
-                    each(cuLaunchKernelEx) each(cuMemAlloc) each(cuMemFree) each(cuMemHostAlloc)          \
-                        each(cuMemFreeHost) each(cuPointerGetAttribute) each(cuMemcpyHtoDAsync)           \
-                            each(cuMemcpyDtoHAsync) each(cuMemsetD8Async) each(cuStreamCreate)            \
-                                each(cuStreamSynchronize) each(cuStreamIsCapturing) each(cuGraphCreate)   \
-                                    each(cuGraphDestroy) each(cuGraphAddKernelNode)                       \
-                                        each(cuGraphInstantiateWithFlags)                                 \
-                                            each(cuGraphExecKernelNodeSetParams) each(cuGraphExecDestroy) \
-                                                each(cuGraphLaunch)
+// clang-format off
+#define TILEWISE_CUDA_FUNCTIONS(each)                                                                        \
+    each(cuInit) each(cuGetErrorName) each(cuDeviceGet) each(cuDeviceGetName) each(cuDeviceGetAttribute)     \
+    each(cuDevicePrimaryCtxRetain) each(cuCtxGetDevice) each(cuCtxPushCurrent) each(cuCtxPopCurrent)         \
+    each(cuModuleLoadData) each(cuModuleGetFunction) each(cuFuncSetAttribute)                                \
+    each(cuOccupancyMaxActiveBlocksPerMultiprocessor) each(cuLaunchKernelEx)                                 \
+    each(cuMemAlloc) each(cuMemFree) each(cuMemFreeAsync) each(cuMemHostAlloc) each(cuMemFreeHost)           \
+    each(cuPointerGetAttribute) each(cuMemcpyHtoDAsync) each(cuMemcpyDtoHAsync) each(cuMemsetD8Async)        \
+    each(cuStreamCreate) each(cuStreamSynchronize) each(cuStreamIsCapturing) each(cuStreamGetCaptureInfo_v3) \
+    each(cuStreamGetId) each(cuThreadExchangeStreamCaptureMode)                                              \
+    each(cuEventCreate) each(cuEventDestroy) each(cuEventRecordWithFlags) each(cuEventQuery)                 \
+    each(cuEventSynchronize)                                                                                 \
+    each(cuGraphCreate) each(cuGraphDestroy) each(cuGraphAddKernelNode) each(cuGraphInstantiateWithFlags)    \
+    each(cuGraphExecKernelNodeSetParams) each(cuGraphExecDestroy) each(cuGraphLaunch)                        \
+    each(cuUserObjectCreate) each(cuUserObjectRelease) each(cuGraphRetainUserObject)
+// clang-format on
 
 namespace tilewise::cuda {
 

@@ -19,6 +19,35 @@ std::string error_name(CUresult result) {
     return name != nullptr ? name : text("error ", int{result});
 }
 
+bool is_lasting(CUresult result) {
+    // A newer driver gives these to a build whose toolkit has no names for them.
+    constexpr int kContained = 226;
+    constexpr int kTensorMemoryLeak = 721;
+    switch (int{result}) {
+        // Those after which, says cuda.h, the process must be relaunched.
+        case kContained:
+        case kTensorMemoryLeak:
+        case CUDA_ERROR_ILLEGAL_ADDRESS:
+        case CUDA_ERROR_LAUNCH_TIMEOUT:
+        case CUDA_ERROR_HARDWARE_STACK_ERROR:
+        case CUDA_ERROR_ILLEGAL_INSTRUCTION:
+        case CUDA_ERROR_MISALIGNED_ADDRESS:
+        case CUDA_ERROR_INVALID_ADDRESS_SPACE:
+        case CUDA_ERROR_INVALID_PC:
+        case CUDA_ERROR_LAUNCH_FAILED:
+        case CUDA_ERROR_MPS_CLIENT_TERMINATED:
+        case CUDA_ERROR_EXTERNAL_DEVICE:
+        // The context has ended, or a forked process never had it.
+        case CUDA_ERROR_ASSERT:
+        case CUDA_ERROR_CONTEXT_IS_DESTROYED:
+        case CUDA_ERROR_ECC_UNCORRECTABLE:
+        case CUDA_ERROR_NOT_INITIALIZED:
+        case CUDA_ERROR_DEINITIALIZED:
+        case CUDA_ERROR_UNKNOWN: return true;
+        default: return false;
+    }
+}
+
 Gpu find_gpu() {
     const Driver& driver = Driver::get();
     const auto require = [](CUresult result) {
@@ -88,12 +117,7 @@ void Gpu::check(CUresult result, const char* doing) {
     if (result == CUDA_ERROR_INVALID_HANDLE ||
         (result >= CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED && result <= CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD))
         reject("stream: ", what);
-    // A kernel's fault ends the context, and a forked process never had it.
-    const bool is_lasting = (result >= CUDA_ERROR_ILLEGAL_ADDRESS && result <= CUDA_ERROR_LAUNCH_FAILED &&
-                             result != CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES) ||
-                            result == CUDA_ERROR_ECC_UNCORRECTABLE || result == CUDA_ERROR_NOT_INITIALIZED ||
-                            result == CUDA_ERROR_DEINITIALIZED || result == CUDA_ERROR_UNKNOWN;
-    if (!is_lasting) throw DeviceFailure(text("cuda: ", what));
+    if (!is_lasting(result)) throw DeviceFailure(text("cuda: ", what));
     lost = true;
     throw DeviceLost(text("cuda: the device was lost (", what, ")"));
 }

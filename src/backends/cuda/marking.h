@@ -11,14 +11,18 @@ jobs::Marks marks_for(const Tensor& mask, const Tiling& tiling);
 int64_t band_bytes(const jobs::Marks& marks);
 int64_t marks_bytes(const jobs::Marks& marks);
 
-// The mask is on the device. The bands' marks come first in `memory`.
-jobs::Marks mark(Queue& queue, const Tensor& mask, jobs::Marks shape, std::byte* memory);
+// All of the job but its marks. `mask` is the op's, on the device. If the lengths are there too, the job
+// reads them whenever it runs, unless its marks are held: for those, a row is as long as the mask.
+jobs::Marking marking_for(Queue& queue, const Attention& op, const Tensor& mask, bool is_held);
+
+// The bands' marks come first in `memory`.
+jobs::Marks mark(Queue& queue, jobs::Marking job, jobs::Marks shape, std::byte* memory);
 
 // The keys that a mask shows to some token of each sequence.
 class ShownKeys {
 public:
     // Waits for the device.
-    ShownKeys(Queue& queue, const Tensor& mask);
+    ShownKeys(Queue& queue, const Attention& op, const Tensor& mask);
 
     uint64_t in_block(int64_t batch, int64_t block) const {
         return bits_[(batches_ > 1 ? batch : 0) * blocks_ + (blocks_ > 1 ? block : 0)];
@@ -35,7 +39,7 @@ struct HeldMask {
     Tensor mask;  // on the device
     std::vector<jobs::Marks> marks;
     std::optional<ShownKeys> shown;  // for a cache in host memory
-    std::vector<Memory> memory;
+    std::vector<SharedMemory> memory;
 };
 
 }  // namespace tilewise::cuda

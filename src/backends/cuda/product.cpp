@@ -35,7 +35,7 @@ void encode(const Matmul& op, Queue& queue) {
     Output out(queue, op.out);
     jobs::Product job{.x = input_view(queue, op.x),
                       .out = out.view(),
-                      .fault = queue.workspace().fault(),
+                      .fault = queue.fault_sink(),
                       .matrices = narrow(op.matrices()),
                       .tokens = narrow(op.out.shape[1]),
                       .choices = narrow(op.out.shape[2])};

@@ -1,5 +1,6 @@
 #include "backends/cuda/queue.h"
 
+#include "backends/cuda/held_buffer.h"
 #include "core/error.h"
 
 namespace tilewise::cuda {
@@ -10,13 +11,30 @@ constexpr int64_t kMostBulkBytes = int64_t{256} << 20;
 }  // namespace
 
 void Queue::open(CUstream stream) {
-    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    Gpu::check(Driver::get().cuStreamIsCapturing(stream, &capture), "looking at it");
+    workspace_ = workspaces_.find(stream);
+    workspace_->use(faults_.memory());
     stream_ = stream;
-    is_captured_ = capture != CU_STREAM_CAPTURE_STATUS_NONE;
-    has_started_ = false;
-    workspace_ = &workspaces_[stream];
-    if (is_captured_) workspace_->note_capture();
+    is_captured_ = workspace_->is_captured();
+    has_started_ = copies_must_wait_ = false;
+    if (is_captured_) return;
+    staging_.trim();
+    bulk_.trim();
+}
+
+void Queue::begin(OpRef op, std::optional<size_t> place_in_run) {
+    fault_sink_ = faults_.sink_for(op, place_in_run, is_captured_);
+    for_each_tensor(op, [&](std::string_view, const Tensor& tensor, Access) { note_use(tensor); });
+    if (!has_device_indices(op)) return;
+    for (const Named& indices : indices_of(op)) note_use(*indices.tensor);
+}
+
+// An event would slow each replay, so a caller who replays on memory of its own also orders the copies.
+void Queue::note_use(const Tensor& tensor) {
+    const auto* buffer = dynamic_cast<const HeldBuffer*>(tensor.buffer);
+    if (buffer == nullptr || (is_captured_ && !buffer->owned())) return;
+    if (buffer->owned()) workspace_->use(buffer->owned());
+    buffer->note_use(workspace_->end());
+    copies_must_wait_ = true;
 }
 
 void Queue::upload(const Transfer& transfer) {
@@ -85,17 +103,19 @@ void Queue::pace() {
 void Queue::finish(std::optional<int64_t> replayed_batch) {
     const bool may_replay = replayed_batch && !is_captured_ && !has_started_ && !launches_.empty();
     start(may_replay ? recordings_.choose(launches_, *replayed_batch, traffic_) : nullptr);
-    if (!uses_host()) return;
+    workspace_->trim(stream_);
+    if (!uses_host()) {
+        if (copies_must_wait_) workspace_->end()->move_to_end(stream_, is_captured_);
+        return;
+    }
     wait();
-    workspace_->require_no_fault();
+    if (stream_ != Gpu::own_stream()) require_no_fault();
     for (const auto& [from, to] : deliveries_) copy_tensor(from, to);
     deliveries_.clear();
     visitors_.clear();
     staging_.clear();
     bulk_.clear();
     paced_bulk_ = 0;
-    // Work on our own stream may run during a capture, where freeing is not safe.
-    if (stream_ != Gpu::own_stream()) workspace_->free_outgrown();
 }
 
 // The staging memory goes back too, in case memory is what was lacking. Freeing would spoil a capture, but
@@ -114,10 +134,7 @@ void Queue::abandon() noexcept {
     launches_.clear();
     deliveries_.clear();
     visitors_.clear();
-}
-
-void Queue::require_no_fault() const {
-    for (const auto& [stream, workspace] : workspaces_) workspace.require_no_fault();
+    close();
 }
 
 }  // namespace tilewise::cuda

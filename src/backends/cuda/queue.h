@@ -1,12 +1,11 @@
 // Gathers the uploads, launches and downloads of one or more ops, and runs them on a stream.
 #pragma once
 
-#include <map>
-
+#include "backends/cuda/fault_log.h"
 #include "backends/cuda/kernel_table.h"
 #include "backends/cuda/launches.h"
 #include "backends/cuda/staging.h"
-#include "backends/cuda/workspace.h"
+#include "backends/cuda/workspaces.h"
 
 namespace tilewise::cuda {
 
@@ -15,8 +14,15 @@ class Queue {
 public:
     explicit Queue(Traffic& traffic) : traffic_(traffic) {}
 
+    // A call's work lies between these.
     void open(CUstream stream);
+    void close() noexcept { workspace_.reset(); }
+
+    // Before each op is encoded. The place is given if the call has several.
+    void begin(OpRef op, std::optional<size_t> place_in_run = std::nullopt);
+
     Workspace& workspace() const { return *workspace_; }
+    const jobs::FaultSink& fault_sink() const { return fault_sink_; }
 
     // Using either makes `finish` wait. The first lasts until then. The second, for weights and caches, lasts
     // until the next `pace`.
@@ -59,11 +65,12 @@ public:
     void abandon() noexcept;
 
     // Throws InvalidArgument for a wrong index that a kernel has found on any stream.
-    void require_no_fault() const;
+    void require_no_fault() const { faults_.require_none(); }
 
 private:
     void add_launch(const Kernel& kernel, std::span<const std::byte> job, int64_t most_blocks,
                     int processors);
+    void note_use(const Tensor& tensor);
     void start(Recording* recording = nullptr);
     void wait();
     bool uses_host() const { return staging_.taken() + bulk_.taken() > 0; }
@@ -72,10 +79,13 @@ private:
     CUstream stream_ = nullptr;
     bool is_captured_ = false;
     bool has_started_ = false;
+    bool copies_must_wait_ = false;
     int64_t paced_bulk_ = 0;
 
-    std::map<CUstream, Workspace> workspaces_;
-    Workspace* workspace_ = nullptr;
+    FaultLog faults_;
+    jobs::FaultSink fault_sink_;
+    Workspaces workspaces_;
+    std::shared_ptr<Workspace> workspace_;
     Staging staging_, bulk_;
     Copies uploads_, downloads_;
     std::vector<Launch> launches_;

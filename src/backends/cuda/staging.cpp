@@ -33,7 +33,13 @@ Place Staging::take(int64_t bytes) {
 
 void Staging::clear() {
     pairs_in_use_ = 0;
-    taken_ = 0;
+    most_taken_ = std::max(most_taken_, std::exchange(taken_, 0));
+}
+
+void Staging::trim() {
+    int64_t held = 0;
+    for (const Pair& pair : pairs_) held += pair.size;
+    if (surplus_.has_lasted(held, std::exchange(most_taken_, 0))) pairs_.clear();
 }
 
 void Copies::add(Place place, int64_t bytes) {

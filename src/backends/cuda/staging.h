@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backends/cuda/memory.h"
+#include "backends/gpu_backend.h"
 
 namespace tilewise::cuda {
 
@@ -23,6 +24,9 @@ public:
     // No work may still use the memory.
     void clear();
 
+    // Between calls. Gives back memory that they no longer need, which waits for the device.
+    void trim();
+
 private:
     struct Pair {
         Memory host, device;
@@ -33,6 +37,8 @@ private:
     size_t pairs_in_use_ = 0;
     int64_t used_of_last_ = 0;
     int64_t taken_ = 0;
+    int64_t most_taken_ = 0;  // since `trim`
+    Surplus surplus_;
 };
 
 // Copies that are due in one direction.

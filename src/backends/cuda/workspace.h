@@ -1,36 +1,43 @@
-// The memory that one stream's kernels share, which they use one after another.
+// The memory that the kernels of one stream, or of one capture of it, use one after another.
 #pragma once
 
+#include <set>
 #include <vector>
 
-#include "backends/cuda/kernels/jobs.h"
 #include "backends/cuda/memory.h"
+#include "backends/cuda/milestone.h"
+#include "backends/gpu_backend.h"
 
 namespace tilewise::cuda {
 
 class Workspace {
 public:
-    Workspace();
+    explicit Workspace(bool is_captured) : is_captured_(is_captured) {}
     Workspace(const Workspace&) = delete;
     Workspace& operator=(const Workspace&) = delete;
-    ~Workspace();
+    ~Workspace() { end_->retire(); }
+
+    bool is_captured() const { return is_captured_; }
+
+    // Of the last call that did not wait.
+    const std::shared_ptr<Milestone>& end() const { return end_; }
 
     std::byte* scratch(int64_t bytes);
 
     // They are zero, and a kernel must leave them so.
     uint32_t* tickets(int64_t count);
 
-    // Where the kernels report a wrong index. The host can read it without waiting.
-    Fault* fault() const { return reinterpret_cast<Fault*>(fault_.get()); }
+    // For other memory that the kernels use. A capture then keeps it alive.
+    void use(const SharedMemory& memory) {
+        if (is_captured_) kept_.insert(memory);
+    }
 
-    // Throws InvalidArgument, once, if a kernel has reported.
-    void require_no_fault() const;
+    // Once a call's kernels are launched. Frees what is outgrown or no longer needed, unless they are
+    // replayed.
+    void trim(CUstream stream);
 
-    // The caller's graph may outlive us, so from now on nothing is freed.
-    void note_capture() { is_captured_ = true; }
-
-    // Once the stream has been waited for, and nothing is due.
-    void free_outgrown();
+    // Once no kernel uses it. Spares the destructor from waiting for the device.
+    void free_all(CUstream stream);
 
 private:
     struct Growing {
@@ -39,11 +46,15 @@ private:
     };
 
     bool grow(Growing& growing, int64_t bytes);
+    void free_outgrown(CUstream stream);
 
+    bool is_captured_;
+    std::shared_ptr<Milestone> end_ = std::make_shared<Milestone>();
     Growing scratch_, tickets_;
-    Memory fault_;
+    int64_t needed_scratch_ = 0;  // by this call
+    Surplus surplus_;
     std::vector<Memory> outgrown_;
-    bool is_captured_ = false;
+    std::set<SharedMemory> kept_;
 };
 
 }  // namespace tilewise::cuda

@@ -1,4 +1,5 @@
-target_sources(tilewise_tests PRIVATE ../../support/cuda.cpp kernels_test.cpp planner_test.cpp streams_test.cpp)
+target_sources(tilewise_tests PRIVATE ../../support/cuda.cpp errors_test.cpp kernels_test.cpp lifetimes_test.cpp
+                                      planner_test.cpp streams_test.cpp)
 
 # So that the test of the barriers knows how many it must meet.
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backends/cuda/kernels/*)
@@ -10,6 +11,10 @@ foreach(kernel IN LISTS kernels)
     math(EXPR barriers "${barriers} + ${count}")
 endforeach()
 file(CONFIGURE OUTPUT barrier_count.h CONTENT "constexpr int kBarriersInKernels = @barriers@;\n")
+
+# So that the test of the driver's errors can read what NVIDIA says of them.
+list(GET CUDAToolkit_INCLUDE_DIRS 0 toolkit_headers)
+file(CONFIGURE OUTPUT cuda_header.h CONTENT "constexpr const char* kCudaHeader = \"@toolkit_headers@/cuda.h\";\n")
 target_include_directories(tilewise_tests PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 if(NOT TARGET cuda_emulator)

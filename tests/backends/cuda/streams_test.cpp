@@ -1,68 +1,13 @@
-// The C API with everything on the GPU: streams, capture, and indices that only the kernels can check.
-#include <cuda.h>
-#include <gmock/gmock.h>
-
-#include "api/serving_step.h"
+// Streams and capture, and the order of copies and ops.
+#include "backends/cuda/on_a_stream.h"
 #include "bench/mirror.h"
 #include "core/error.h"
-#include "cuda_emulator/controls.h"
 #include "schedule/scheduler.h"
-#include "support/cuda.h"
 
 namespace tilewise::test {
 namespace {
 
-class CudaStreams : public CudaTest {
-protected:
-    void SetUp() override {
-        context_.set(TILEWISE_SETTING_DEVICES, "cuda");
-        CUcontext primary = nullptr;
-        ASSERT_EQ(TILEWISE_FROM_DRIVER(cuInit)(0), CUDA_SUCCESS);
-        TILEWISE_FROM_DRIVER(cuDevicePrimaryCtxRetain)(&primary, 0);
-        TILEWISE_FROM_DRIVER(cuCtxPushCurrent)(primary);
-        ASSERT_EQ(TILEWISE_FROM_DRIVER(cuStreamCreate)(&stream_, CU_STREAM_NON_BLOCKING), CUDA_SUCCESS);
-        throw_on_failure(tilewise_cuda_set_stream(context_.handle(), stream_));
-    }
-    void TearDown() override {
-        TILEWISE_FROM_DRIVER(cuStreamDestroy)(stream_);
-        CUcontext popped = nullptr;
-        TILEWISE_FROM_DRIVER(cuCtxPopCurrent)(&popped);
-    }
-
-    // Each gets a buffer of just its size.
-    void move_to_gpu(ServingStep& step) {
-        for (tilewise_tensor& tensor : step.tensors) {
-            const size_t bytes = tensor.shape[0] * tensor.strides[0];
-            Buffer& buffer = buffers_.emplace_back(context_, TILEWISE_DEVICE_CUDA, bytes);
-            buffer.write(0, tensor.data, bytes);
-            tensor.data = tilewise_buffer_data(buffer.handle());
-            tensor.buffer = buffer.handle();
-        }
-    }
-
-    static void overwrite(const tilewise_tensor* indices, const std::vector<int32_t>& values) {
-        throw_on_failure(tilewise_buffer_write(const_cast<tilewise_buffer*>(indices->buffer), 0,
-                                               values.data(), 4 * values.size(), nullptr));
-    }
-
-    // Q = 0, so it is the share of the token's keys that are new.
-    static float result(const ServingStep& step, size_t token) {
-        float value = 0;
-        throw_on_failure(
-            tilewise_buffer_read(step.out->buffer, token * step.out->strides[1], &value, 4, nullptr));
-        return value;
-    }
-
-    void serve(const ServingStep& step) {
-        context_.append(step.append);
-        context_.attention(step.attention);
-    }
-    tilewise_status wait() { return tilewise_cuda_wait(context_.handle()); }
-
-    Context context_;
-    CUstream stream_ = nullptr;
-    std::deque<Buffer> buffers_;
-};
+using CudaStreams = OnAStream;
 
 TEST_P(CudaStreams, ACallNeitherWaitsNorAllocates) {
     if (!is_emulated()) GTEST_SKIP() << "only the emulator counts those";
@@ -77,10 +22,49 @@ TEST_P(CudaStreams, ACallNeitherWaitsNorAllocates) {
     const auto before = counts();
     serve(step);
     EXPECT_EQ(counts(), before);
-    EXPECT_EQ(result(step, 0), ServingStep::kUntouched)
-        << "the default stream does not wait for the caller's";
     ASSERT_EQ(wait(), TILEWISE_OK);
     EXPECT_FLOAT_EQ(result(step, 0), 1.0F / 16);
+}
+
+TEST_P(CudaStreams, CopiesComeAfterTheOpsOfEveryStream) {
+    ServingStep step;
+    const tilewise_tensor* second_out = step.floats({1, 3, 4, 32}, ServingStep::kUntouched);
+    move_to_gpu(step);
+    serve(step);
+    EXPECT_FLOAT_EQ(result(step, 0), 1.0F / 16);
+
+    // Both read the lengths, and the stream of the first is gone by the time that they are overwritten.
+    context_.attention(step.attention);
+    TILEWISE_FROM_DRIVER(cuStreamDestroy)(stream_);
+    streams_.clear();
+    use(new_stream());
+    step.attention.out = second_out;
+    step.attention.lse = nullptr;
+    context_.attention(step.attention);
+    overwrite(step.after.lengths, {15, 16});
+    EXPECT_FLOAT_EQ(result(step, 0), 1.0F / 16);
+    EXPECT_FLOAT_EQ(read(second_out, 0), 1.0F / 16);
+}
+
+TEST_P(CudaStreams, ACopyComesAfterAReplay) {
+    ServingStep step;
+    move_to_gpu(step);
+    const Captured graph = capture([&] { serve(step); });
+    replay(graph, new_stream());
+    EXPECT_FLOAT_EQ(result(step, 0), 1.0F / 16);
+}
+
+TEST_P(CudaStreams, ACopyDuringACaptureWaitsForEarlierOpsAndLeavesItWhole) {
+    for (const unsigned flags : {CU_STREAM_NON_BLOCKING, CU_STREAM_DEFAULT}) {
+        ServingStep step;
+        move_to_gpu(step);
+        use(new_stream(flags));
+        serve(step);
+        capture([&] {
+            serve(step);
+            EXPECT_FLOAT_EQ(result(step, 0), 1.0F / 16);
+        });
+    }
 }
 
 // These are the context's first calls, so it allocates during the capture. In a process of its own, so do the
@@ -88,136 +72,47 @@ TEST_P(CudaStreams, ACallNeitherWaitsNorAllocates) {
 TEST_P(CudaStreams, ACapturedStepIsReplayedWithNewLengthsAndPages) {
     ServingStep step;
     move_to_gpu(step);
-    CUgraph graph = nullptr;
-    ASSERT_EQ(TILEWISE_FROM_DRIVER(cuStreamBeginCapture)(stream_, CU_STREAM_CAPTURE_MODE_GLOBAL),
-              CUDA_SUCCESS);
-    serve(step);
-    ASSERT_EQ(TILEWISE_FROM_DRIVER(cuStreamEndCapture)(stream_, &graph), CUDA_SUCCESS);
-    CUgraphExec executable = nullptr;
-    ASSERT_EQ(TILEWISE_FROM_DRIVER(cuGraphInstantiateWithFlags)(&executable, graph, 0), CUDA_SUCCESS);
+    const Captured graph = capture([&] { serve(step); });
     context_ = Context();  // the graph outlives it
 
     overwrite(step.table, {2, 1, 3, 0});
     for (int32_t added = 0; added < 4; ++added) {
         overwrite(step.before.lengths, {15 + added, 16 + 2 * added});
         overwrite(step.after.lengths, {16 + added, 18 + 2 * added});
-        ASSERT_EQ(TILEWISE_FROM_DRIVER(cuGraphLaunch)(executable, stream_), CUDA_SUCCESS);
+        replay(graph, stream_);
         ASSERT_EQ(TILEWISE_FROM_DRIVER(cuStreamSynchronize)(stream_), CUDA_SUCCESS);
         EXPECT_FLOAT_EQ(result(step, 0), (1.0F + added) / (16 + added));
         EXPECT_FLOAT_EQ(result(step, 2), (2.0F + 2 * added) / (18 + 2 * added));
     }
-    TILEWISE_FROM_DRIVER(cuGraphExecDestroy)(executable);
-    TILEWISE_FROM_DRIVER(cuGraphDestroy)(graph);
 }
 
 TEST_P(CudaStreams, ACallThatMustWaitIsRefusedDuringACaptureAndLeavesItWhole) {
     ServingStep step;
     tilewise_attention_desc masked = step.attention;
     masked.mask = step.floats({2, 18});
+    masked.constant_mask = 1;
     move_to_gpu(step);
     step.attention.sinks = step.floats({4});
-    CUgraph graph = nullptr;
-    ASSERT_EQ(TILEWISE_FROM_DRIVER(cuStreamBeginCapture)(stream_, CU_STREAM_CAPTURE_MODE_GLOBAL),
-              CUDA_SUCCESS);
-    EXPECT_THROW(AttentionPlan(context_, masked), Exception);
-    EXPECT_EQ(tilewise_attention(context_.handle(), &step.attention), TILEWISE_UNSUPPORTED);
-    EXPECT_THAT(tilewise_last_error(), testing::StartsWith("stream: it is being captured"));
-    ASSERT_EQ(TILEWISE_FROM_DRIVER(cuStreamEndCapture)(stream_, &graph), CUDA_SUCCESS);
-    TILEWISE_FROM_DRIVER(cuGraphDestroy)(graph);
+    capture([&] {
+        EXPECT_THROW(AttentionPlan(context_, masked), Exception);
+        EXPECT_EQ(tilewise_attention(context_.handle(), &step.attention), TILEWISE_UNSUPPORTED);
+        EXPECT_THAT(tilewise_last_error(), testing::StartsWith("stream: it is being captured"));
+    });
     EXPECT_EQ(tilewise_attention(context_.handle(), &step.attention), TILEWISE_OK);
 }
 
-// Under the sanitizers, this also shows that nothing is touched out of bounds.
-TEST_P(CudaStreams, AWrongIndexIsReportedOnceByName) {
-    const std::vector<Fault> faults{
-        {"offsets",
-         [](ServingStep& s) {
-             s.tokens.offsets = s.ints({0, 1, 0});
-         }},
-        {"offsets",
-         [](ServingStep& s) {
-             s.tokens.offsets = s.ints({0, 1, 4});
-         }},
-        {"offsets",
-         [](ServingStep& s) {
-             s.tokens.offsets = s.ints({INT32_MIN, 1, 3});
-         }},
-        {"lengths",
-         [](ServingStep& s) {
-             s.after.lengths = s.ints({16, 33});
-         }},
-        {"lengths",
-         [](ServingStep& s) {
-             s.after.lengths = s.ints({-1, 18});
-         }},
-        {"lengths",
-         [](ServingStep& s) {
-             s.before.lengths = s.ints({15, 31});
-         }},
-        {"left_padding",
-         [](ServingStep& s) {
-             s.after.left_padding = s.ints({17, 0});
-         }},
-        {"rows",
-         [](ServingStep& s) {
-             s.after.rows = s.ints({0, 2});
-         }},
-        {"rows",
-         [](ServingStep& s) {
-             s.before.rows = s.ints({-1, 1});
-         }},
-        {"page_table",
-         [](ServingStep& s) {
-             s.after.lengths = s.ints({17, 18});
-         }},
-        {"page_table",
-         [](ServingStep& s) {
-             s.before.page_table = s.ints({2, 2}, {2, -1, 3, 4});
-         }},
-        {"first_positions",
-         [](ServingStep& s) {
-             s.attention.first_positions = s.ints({0, INT32_MAX});
-         }},
-        {"mask",
-         [](ServingStep& s) {
-             s.attention.mask = s.floats({2, 17});
-         }},
-        {"slot_mapping",
-         [](ServingStep& s) {
-             s.append.cache_sequences = nullptr, s.append.slot_mapping = s.ints({0, 64, -1});
-         }},
-        {"rotary_positions",
-         [](ServingStep& s) {
-             s.append.rotary_cos = s.append.rotary_sin = s.floats({17, 4});
-         }},
-    };
-    for (const Fault& fault : faults) {
-        SCOPED_TRACE(testing::Message() << "fault " << &fault - faults.data());
-        ServingStep step;
-        fault.spoil(step);
-        move_to_gpu(step);
-        // Whichever call comes first after the GPU has found it.
-        tilewise_status status = tilewise_append(context_.handle(), &step.append);
-        if (status == TILEWISE_OK) status = wait();
-        if (status == TILEWISE_OK) status = tilewise_attention(context_.handle(), &step.attention);
-        if (status == TILEWISE_OK) status = wait();
-        EXPECT_EQ(status, TILEWISE_INVALID_ARGUMENT);
-        EXPECT_THAT(tilewise_last_error(), testing::StartsWith(fault.message_start));
-        TILEWISE_FROM_DRIVER(cuStreamSynchronize)(stream_);
-        EXPECT_EQ(wait(), TILEWISE_OK);
-    }
-}
-
-TEST_P(CudaStreams, AWrongExpertIsReportedByTheNextCall) {
+// Its higher values lie past the 18 keys of the longest sequence, which only the GPU knows.
+TEST_P(CudaStreams, ARowOfTheMaskEndsWithTheLongestSequence) {
     ServingStep step;
-    const tilewise_matmul_desc desc{sizeof desc, step.floats({2, 3, 8}), step.floats({1, 1, 8}),
-                                    step.floats({1, 2, 3}), step.ints({1, 2}, {1, 2})};
+    step.attention.mask = step.floats({2, 20}, std::numeric_limits<float>::lowest());
+    for (const int cell : {18, 20 + 19}) step.float_memory.back()[cell] = 0;
     move_to_gpu(step);
-    context_.matmul(desc);
-    TILEWISE_FROM_DRIVER(cuStreamSynchronize)(stream_);
-    EXPECT_EQ(tilewise_attention(context_.handle(), &step.attention), TILEWISE_INVALID_ARGUMENT);
-    EXPECT_THAT(tilewise_last_error(), testing::StartsWith("experts"));
-    EXPECT_EQ(tilewise_attention(context_.handle(), &step.attention), TILEWISE_OK);
+    serve(step);
+    EXPECT_FLOAT_EQ(result(step, 0), 1.0F / 16);
+    overwrite(step.after.lengths, {16, 19});
+    context_.attention(step.attention);
+    EXPECT_EQ(result(step, 0), 0);
+    EXPECT_FLOAT_EQ(result(step, 2), 2.0F / 19);
 }
 
 TEST_P(CudaStreams, IndicesAreAllOnTheGpuOrNone) {

@@ -42,13 +42,15 @@ TILEWISE_DEVICE jobs::Target target_of(const jobs::Append& job, int row, int col
         if (extent.room < 0) return {kNoSlot};
         if (source.length > extent.room - before) return refuse(Fault::lengths);
         const RawSlot found = slot_of(cached, extent.row, extent.start + before + token);
-        if (!is_usable(found, cached, job.fault)) return {kNoSlot};
+        if (has_wrong_page(found, cached)) return refuse(Fault::page_table);
         slot = int64_t{found.row.low} * cached.slots + found.column;
         position = extent.padding + before + token;
     }
     position = index_or(job.rotary_positions, row, column, position);
-    if (job.cosines.data != nullptr && (position < 0 || position >= job.positions))
-        return refuse(Fault::rotary_positions);
+    if (job.cosines.data != nullptr && (position < 0 || position >= job.positions)) {
+        report(job.fault, Fault::rotary_positions);
+        position = -1;
+    }
     return {slot, batch, static_cast<int>(position)};
 }
 
@@ -68,6 +70,7 @@ TILEWISE_DEVICE void find_targets(const jobs::Append& job) {
 
 TILEWISE_DEVICE float rotated_value(const jobs::Append& job, const jobs::View& source, const std::byte* row,
                                     int index, int position) {
+    if (position < 0) return NAN;
     const int pairs = job.cosines.size;
     const bool is_second = job.is_interleaved != 0 ? index % 2 == 1 : index >= pairs;
     const int pair = job.is_interleaved != 0 ? index / 2 : index % pairs;

@@ -11,8 +11,8 @@ namespace tilewise::cuda {
 constexpr int kLanes = 32;
 constexpr int kOpThreads = 256;  // in a block of any kernel but attention's
 
-// What a kernel found wrong with an index. It then leaves out the sequence, key or token.
-enum class Fault : uint32_t {
+// What a kernel found wrong with an index. It follows no such index, and makes the rows that needed it NaN.
+enum class Fault : uint8_t {
     none,
     offsets,
     lengths,
@@ -27,6 +27,13 @@ enum class Fault : uint32_t {
 };
 
 namespace jobs {
+
+// Where a kernel reports. Unless an earlier report is still there, it stores the Fault in the call's low
+// byte.
+struct FaultSink {
+    uint64_t* word = nullptr;
+    uint64_t call = 0;
+};
 
 // A strided tensor. It is absent if `data` is null.
 struct View {
@@ -73,6 +80,8 @@ struct Marks {
     int batches = 0, heads = 0, band_count = 0, token_count = 0, blocks = 0;
     int band_tokens = 0;
 
+    constexpr int64_t rows() const { return int64_t{batches} * heads * token_count; }
+
     // These are for a table with `entries` for each head: its size, and where an entry's blocks start.
     constexpr int64_t count(int entries) const { return int64_t{batches} * heads * entries * blocks; }
     constexpr int64_t place(int batch, int head, int entry, int entries) const {
@@ -84,6 +93,13 @@ struct Marks {
 struct Marking {
     View mask;
     Marks marks;
+    float floor = 0;  // as Attention::mask_floor
+
+    // The keys of the longest sequence: these, or more if one of the `batches` sequences has more.
+    int longest = 0;
+    int batches = 0;
+    Sequences keys;
+    FaultSink fault;
 };
 
 // ---- Attention ----
@@ -112,10 +128,11 @@ struct RowTerms {
 };
 
 // What a block keeps in shared memory after its tiles. A RowTerms for each row follows.
-struct Notes {
+struct alignas(16) Notes {
     uint64_t spoiled_keys;
     uint64_t next_span;
     uint64_t parked[16];
+    uint32_t met_wrong_page;  // in this span
 };
 
 // As in Report.
@@ -131,7 +148,7 @@ struct Attention {
     Tiling tiling;
     Marks marks;
     int most_spans = 0, most_split_spans = 0;  // as in Grid
-    int batches = 0, group_size = 0, slices = 0;
+    int batches = 0, heads = 0, group_size = 0, slices = 0;
     int mask_tokens = 0, mask_keys = 0;  // how far the mask reaches
     int has_mask_for_each_head = 0;
     float scale = 0, softcap = 0;
@@ -146,14 +163,15 @@ struct Attention {
     std::byte* states = nullptr;  // of split tiles: (tile, row, span)
     uint32_t* tickets = nullptr;  // zero between launches: the next span, then each split tile's arrivals
     Counts* counts = nullptr;     // may be null
-    Fault* fault = nullptr;
+    FaultSink fault;
 };
 
 // ---- Cache append ----
 
 struct Target {
     int64_t slot;  // row * slots + column, or -1
-    int batch, position;
+    int batch;
+    int position;  // negative if it is wrong
 };
 
 struct Append {
@@ -164,7 +182,7 @@ struct Append {
     Sequences added, cached;
     Indices slot_mapping, rotary_positions;
     Target* targets = nullptr;  // for each slot of the source
-    Fault* fault = nullptr;
+    FaultSink fault;
     int side_count = 0, heads = 0, batches = 0, positions = 0, is_interleaved = 0;
     int may_share_slots = 0;
     int parts = 0;  // the blocks that share a token
@@ -193,7 +211,7 @@ constexpr int kProductTokens = 4;
 struct Product {
     View weights, x, out;
     Indices experts;
-    Fault* fault = nullptr;
+    FaultSink fault;
     int matrices = 0, tokens = 0, choices = 0;
 };
 

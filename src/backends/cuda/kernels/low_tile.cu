@@ -25,14 +25,18 @@ public:
             steps[stage] = walker.next(job, tile);
             slots[stage] = locate_key(job, tile, steps[stage], own_key);
         }
+        bool met_wrong_page = false;
         TILEWISE_NO_UNROLL
         for (int stage = 0; stage < kStages; ++stage) {
+            met_wrong_page |= has_wrong_page(slots[0], job.keys);
             fetch(job, tile, slots[0], stage);
             shift_in(slots, {});
         }
 
         prepare_queries<kHalf, kWidth, 1, jobs::kLowRows>(job, tile, ptx::shared_memory(), 0);
         ptx::sync_block();
+        // The fetches above may have said so before the note was cleared.
+        if (met_wrong_page) notes_of(job).met_wrong_page = 1;
         const int rows[2] = {tile_row_of<1>(job, lane_index() % 4 * 2),
                              tile_row_of<1>(job, lane_index() % 4 * 2 + 1)};
         Softmax<Layout> softmax(tile, rows[0], rows[1]);

@@ -1,4 +1,5 @@
 // The marking pass. A warp reads one band's rows of the mask over one block of keys, four rows at a time.
+#include "backends/cuda/kernels/sequences.h"
 #include "backends/cuda/kernels/values.h"
 
 namespace tilewise::cuda {
@@ -21,7 +22,7 @@ TILEWISE_DEVICE void mark_block(const jobs::Marking& job, int64_t index) {
         uint32_t seen = 0;
         TILEWISE_UNROLL
         for (int i = 0; i < 8; ++i) {
-            if (mask.values[i] == -kInfinity || i >= job.mask.size - first_key) continue;
+            if (mask.values[i] <= job.floor || i >= job.mask.size - first_key) continue;
             seen |= 1U << i;
             if (mask.values[i] != 0) found |= 1U << 16;
         }
@@ -45,6 +46,48 @@ TILEWISE_DEVICE void mark_blocks(const jobs::Marking& job) {
         mark_block(job, index);
 }
 
+TILEWISE_DEVICE int longest_sequence(const jobs::Marking& job) {
+    int longest = job.longest;
+    for (int batch = lane_index(); batch < job.batches; batch += kLanes)
+        longest = greater(longest, extent_of(job.keys, batch, job.fault).length);
+    return lesser(reduce_lanes(longest, [](int a, int b) { return greater(a, b); }), job.mask.size);
+}
+
+// Shows the row's keys that were hidden for being at the floor. Rows of one band may all store to its marks,
+// so they store the same: that any key may be seen.
+TILEWISE_DEVICE void reveal_row(const jobs::Marking& job, int64_t row, int keys) {
+    const jobs::Marks& marks = job.marks;
+    const int64_t matrix = row / marks.token_count;
+    const auto token = static_cast<int>(row % marks.token_count);
+    const std::byte* values = job.mask.row(matrix / marks.heads, matrix % marks.heads, token);
+    jobs::Mark* band = marks.bands + (matrix * marks.band_count + token / marks.band_tokens) * marks.blocks;
+    for (int byte = ptx::thread_index(); byte < ceil_div(keys, 8); byte += ptx::block_threads()) {
+        const Eight mask = load_eight_values(job.mask, values, 8 * byte);
+        uint32_t seen = 0;
+        TILEWISE_UNROLL
+        for (int i = 0; i < 8; ++i) seen |= mask.values[i] == job.floor ? 1U << i : 0;
+        if (seen == 0) continue;
+        reinterpret_cast<uint8_t*>(marks.tokens + row * marks.blocks)[byte] = static_cast<uint8_t>(seen);
+        reinterpret_cast<uint8_t*>(&band[byte / 8].seen_by_any)[byte % 8] = 0xff;
+        band[byte / 8].is_biased = 1;
+    }
+}
+
+// The floor hides nothing in a row that has no higher value. A block finds those from one row's bits, so the
+// mask is read again only there.
+TILEWISE_DEVICE void reveal_blind_rows(const jobs::Marking& job) {
+    const jobs::Marks& marks = job.marks;
+    const int keys = longest_sequence(job);
+    for (int64_t row = ptx::block_index(); row < marks.rows(); row += ptx::grid_blocks()) {
+        uint64_t seen = 0;
+        for (int block = ptx::thread_index(); block < ceil_div(keys, kBlockKeys);
+             block += ptx::block_threads())
+            seen |= marks.tokens[row * marks.blocks + block] & range_bits({0, keys}, block);
+        if (!ptx::sync_block_any(seen != 0)) reveal_row(job, row, keys);
+    }
+}
+
 TILEWISE_KERNEL(mark, jobs::Marking, kOpThreads, mark_blocks)
+TILEWISE_KERNEL(reveal, jobs::Marking, kOpThreads, reveal_blind_rows)
 
 }  // namespace tilewise::cuda

@@ -63,13 +63,15 @@ TILEWISE_DEVICE void multiply(const jobs::Product& job) {
     for (int64_t piece = grid_warp_index(); piece < pieces; piece += grid_warps()) {
         const int first_choice = static_cast<int>(piece % groups) * at_once;
         const int64_t token = piece / groups % job.tokens;
+        const int first_output = static_cast<int>(piece / groups / job.tokens) * kProductOutputs;
         const RawIndex expert = raw_index(job.experts, token, first_choice);
         if (!expert.is_below(job.matrices)) {
             report(job.fault, Fault::experts);
+            if (lane_index() < lesser(kProductOutputs, job.out.size - first_output))
+                store_value(job.out, job.out.row(0, token, first_choice), first_output + lane_index(), NAN);
             continue;
         }
-        multiply_rows(job, job.weights.row(0, expert.low, 0),
-                      static_cast<int>(piece / groups / job.tokens) * kProductOutputs, token, first_choice,
+        multiply_rows(job, job.weights.row(0, expert.low, 0), first_output, token, first_choice,
                       lesser(at_once, job.choices - first_choice));
     }
 }

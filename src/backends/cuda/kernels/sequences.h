@@ -5,7 +5,11 @@
 
 namespace tilewise::cuda {
 
-TILEWISE_DEVICE void report(Fault* status, Fault fault) { *static_cast<volatile Fault*>(status) = fault; }
+// The first is kept, since later ones often follow from it.
+TILEWISE_DEVICE void report(const jobs::FaultSink& sink, Fault fault) {
+    volatile uint64_t* word = sink.word;
+    if (*word == 0) *word = sink.call | static_cast<uint64_t>(fault);
+}
 
 // Nothing is computed from the words until they are asked for, so the load need not be waited for.
 struct RawIndex {
@@ -39,7 +43,11 @@ struct Extent {
     int padding = 0;
 };
 
-TILEWISE_DEVICE Extent extent_of(const jobs::Sequences& sequences, int batch, Fault* status) {
+TILEWISE_DEVICE bool are_offsets_right(const jobs::Sequences& sequences, int64_t first, int64_t end) {
+    return first >= 0 && first <= end && end <= sequences.capacity;
+}
+
+TILEWISE_DEVICE Extent extent_of(const jobs::Sequences& sequences, int batch, const jobs::FaultSink& sink) {
     const int64_t first = index_or(sequences.offsets, 0, batch, 0);
     const int64_t end = index_or(sequences.offsets, 0, batch + 1, sequences.capacity);
     const int64_t given_length = index_or(sequences.lengths, 0, batch, 0);
@@ -47,10 +55,10 @@ TILEWISE_DEVICE Extent extent_of(const jobs::Sequences& sequences, int batch, Fa
     const int64_t row = index_or(sequences.rows, 0, batch, sequences.offsets.data != nullptr ? 0 : batch);
 
     const auto refuse = [&](Fault fault) {
-        report(status, fault);
+        report(sink, fault);
         return Extent{};
     };
-    if (first < 0 || first > end || end > sequences.capacity) return refuse(Fault::offsets);
+    if (!are_offsets_right(sequences, first, end)) return refuse(Fault::offsets);
     const int64_t length = sequences.lengths.data != nullptr ? given_length : end - first;
     if (length < 0 || length > end - first) return refuse(Fault::lengths);
     if (padding < 0 || padding > length) return refuse(Fault::left_padding);
@@ -70,11 +78,8 @@ TILEWISE_DEVICE RawSlot slot_of(const jobs::Sequences& sequences, int row, int s
     return {raw_index(sequences.page_table, row, slot / sequences.slots), slot % sequences.slots};
 }
 
-TILEWISE_DEVICE bool is_usable(const RawSlot& slot, const jobs::Sequences& sequences, Fault* status) {
-    if (slot.column < 0) return false;
-    if (slot.row.is_below(sequences.pages)) return true;
-    report(status, Fault::page_table);
-    return false;
+TILEWISE_DEVICE bool has_wrong_page(const RawSlot& slot, const jobs::Sequences& sequences) {
+    return slot.column >= 0 && !slot.row.is_below(sequences.pages);
 }
 
 }  // namespace tilewise::cuda

@@ -55,6 +55,7 @@ TILEWISE_DEVICE void attend(const jobs::Attention& job) {
         if (ptx::thread_index() == 0) {
             parked.dealer = dealer;
             parked.tile = tile;
+            notes_of(job).met_wrong_page = 0;
         }
         if (job.counts != nullptr && tile.span == 0 && warp_index() == 0)
             count_tile(job, tile, Kernel::kIsLow);
@@ -63,6 +64,8 @@ TILEWISE_DEVICE void attend(const jobs::Attention& job) {
         if constexpr (!Kernel::kIsLow) ptx::sync_block();
         const States states = Kernel::walk(job, Kernel::kIsLow ? tile : parked.tile);
         ptx::sync_block();
+        if (ptx::thread_index() == 0 && notes_of(job).met_wrong_page != 0)
+            report(job.fault, Fault::page_table);
         finish_span<Kernel::kWidth>(job, Tile(parked.tile), states);
         dealer = parked.dealer;
         if (dealer.spans() <= ptx::grid_blocks()) return;

@@ -2,33 +2,9 @@
 // and no earlier launch is needed.
 #pragma once
 
-#include "backends/cuda/kernels/sequences.h"
+#include "backends/cuda/kernels/attention/sequence.h"
 
 namespace tilewise::cuda {
-
-struct Sequence {
-    SequenceLengths lengths;
-    int query_row, query_start, key_row, key_start;
-};
-
-TILEWISE_DEVICE Sequence read_sequence(const jobs::Attention& job, int batch) {
-    const Extent queries = extent_of(job.queries, batch, job.fault);
-    const Extent keys = extent_of(job.keys, batch, job.fault);
-    const int64_t position = index_or(job.first_positions, 0, batch, keys.length - queries.length);
-    Fault fault = Fault::none;
-    if (position < keys.length - kMaxLength || position > kMaxLength - queries.length)
-        fault = Fault::first_positions;
-    if (queries.length > job.mask_tokens || keys.length > job.mask_keys) fault = Fault::mask;
-    if (fault != Fault::none) {
-        report(job.fault, fault);
-        return {};
-    }
-    return {{queries.length, keys.length, static_cast<int>(position)},
-            queries.row,
-            queries.start,
-            keys.row,
-            keys.start};
-}
 
 // One span of one tile.
 struct Work {
@@ -86,20 +62,23 @@ public:
 private:
     static TILEWISE_DEVICE int lanes(const jobs::Attention& job) { return lesser(job.batches, kLanes); }
 
+    // A wrong sequence has no tiles, and steps below zero.
     static TILEWISE_DEVICE Load survey(const jobs::Attention& job, int first_batch, Sequence& sequence) {
         if (first_batch + lane_index() >= job.batches) return {};
         sequence = read_sequence(job, first_batch + lane_index());
-        return job.tiling.load_of(job.rules, sequence.lengths);
+        return sequence.is_wrong() ? Load{0, -1} : job.tiling.load_of(job.rules, sequence.lengths);
     }
 
     // The splits follow from the sum of all steps, so this takes two passes. A small batch is read only once.
     TILEWISE_DEVICE void add_up(const jobs::Attention& job, Load first) {
+        bool met_wrong = false;
         TILEWISE_NO_UNROLL
         for (int pass = 0; pass < 2; ++pass) {
             int64_t sum = 0;
             Sequence unused{};
             for (int batch = 0; batch < job.batches; batch += kLanes) {
                 const Load load = batch == 0 ? first : survey(job, batch, unused);
+                met_wrong |= load.steps < 0;
                 sum +=
                     pass == 0 ? load.total_steps() : load.tiles * job.tiling.splits(load.steps, total_steps_);
             }
@@ -107,7 +86,8 @@ private:
             if (pass == 0) total_steps_ = sum;
             spans_ = sum;
         }
-        // Sequences overlap, since offsets that go down have left out those between them.
+        if (ptx::ballot(met_wrong) != 0 && !spoil_wrong_sequences(job)) spans_ = 0;
+        // Only indices that change during the launch could give so many.
         if (spans_ > job.most_spans) spans_ = 0;
     }
 

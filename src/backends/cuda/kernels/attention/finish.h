@@ -86,7 +86,8 @@ TILEWISE_DEVICE void finish_span(const jobs::Attention& job, const Tile& tile, S
             const int row = piece / (kWidth / 8);
             const int column = piece % (kWidth / 8) * 8;
             if (tile.slice * kWidth + column >= job.out.size) continue;
-            const Merged merged = merge_states(states, row, column);
+            Merged merged = merge_states(states, row, column);
+            if (notes_of(job).met_wrong_page != 0) merged.total = NAN;
             if (is_whole) {
                 write_result(job, tile, first_row + row, tile.slice * kWidth + column, merged);
                 continue;

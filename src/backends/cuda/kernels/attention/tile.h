@@ -2,7 +2,6 @@
 #pragma once
 
 #include "backends/cuda/kernels/attention/dealer.h"
-#include "backends/cuda/kernels/values.h"
 
 namespace tilewise::cuda {
 

@@ -88,8 +88,10 @@ TILEWISE_DEVICE RawSlot locate_key(const jobs::Attention& job, const Tile& tile,
 // Null if the key is not to be read.
 TILEWISE_DEVICE const std::byte* cache_row(const jobs::Attention& job, const jobs::View& cache,
                                            const Tile& tile, const RawSlot& slot) {
-    return is_usable(slot, job.keys, job.fault) ? cache.row(slot.row.low, slot.column, tile.kv_head)
-                                                : nullptr;
+    if (slot.column < 0) return nullptr;
+    if (!has_wrong_page(slot, job.keys)) return cache.row(slot.row.low, slot.column, tile.kv_head);
+    notes_of(job).met_wrong_page = 1;
+    return nullptr;
 }
 
 }  // namespace tilewise::cuda
