@@ -24,6 +24,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 # The kernels write a multiply-add as `a * b + c`, and a description leaves its unused fields zero.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=fast)
+# A project that adds this folder and names no build type would get kernels that are many times slower.
+add_compile_options($<$<CONFIG:>:-O3>)
 if(TILEWISE_SANITIZE)
     set(sanitizers_for_address address,undefined)
     set(sanitizers_for_fuzzer address,undefined,fuzzer-no-link)

@@ -105,7 +105,7 @@ test-sanitized: $(call if_cuda,test-build)
 
 test-races:
 	$(call build_sanitized,thread,threads_tests,$(CPU_ONLY))
-	TSAN_OPTIONS=$(WITH_SYMBOLS):ignore_noninstrumented_modules=1 $(BUILD)/thread/bin/threads_tests
+	TSAN_OPTIONS=$(WITH_SYMBOLS):die_after_fork=0:ignore_noninstrumented_modules=1 $(BUILD)/thread/bin/threads_tests
 
 test-fuzz:
 	$(call build_sanitized,fuzzer,fuzz_descriptions fuzz_settings,$(CPU_ONLY))

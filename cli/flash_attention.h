@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "inspection.h"
-#include "schedule/settings.h"
 
 namespace tilewise::cli {
 
-// It edits the command line of an older llama-bench, or the environment of an Ollama with its own ggml.
+// It edits the command line of an older llama-bench. Ollama is left alone: OLLAMA_FLASH_ATTENTION=1 wakes its
+// cache type, and turns flash attention off for the models that it does not list, such as gemma2.
 void turn_on_flash_attention(const std::filesystem::path& program, const HostVerdict& verdict,
-                             std::vector<std::string>& command, const Settings& settings);
+                             std::vector<std::string>& command);
 
 }  // namespace tilewise::cli

@@ -9,7 +9,7 @@
 #include "hosts.h"
 #include "launcher/launch.h"
 #include "schedule/devices.h"
-#include "schedule/stats.h"
+#include "schedule/stats_file.h"
 
 namespace tilewise::cli {
 namespace {
@@ -20,7 +20,11 @@ constexpr int kExitNotFound = 127;
 
 // A program may do its work in children, as llama-server's router does.
 void share_among_processes(const Settings& settings) {
-    if (!settings.stats_file().empty()) share_stats_file(settings.stats_file());
+    if (!settings.stats_file().empty()) {
+        reset_stats_file(settings.stats_file());
+        setenv("TILEWISE_STATS", settings.stats_file().c_str(),
+               1);  // absolute, since a program may change its folder
+    }
     const int mark = memfd_create(LAUNCH_USE_MARK_NAME, 0);
     if (mark > STDERR_FILENO) {
         setenv(LAUNCH_USE_MARK_VARIABLE, text("/proc/", getpid(), "/fd/", mark).c_str(), 1);
@@ -58,14 +62,10 @@ void prepare(const std::filesystem::path& program, std::vector<std::string>& com
                             text("the plugin will not be used in ", command[0], ": ", *reason));
     if (verdict.kind == HostVerdict::Kind::wrapper) {
         settings.log(LogLevel::warning, text("any llama.cpp or Ollama server that ", command[0],
-                                             " starts gets the plugin, and logs what it took"));
+                                             " starts gets the plugin, and logs what it took. A Python "
+                                             "program must call tilewise.enable_in_llama_cpp()"));
     } else if (may_run(settings, Op::attention)) {
-        turn_on_flash_attention(program, verdict, command, settings);
-    }
-    if (ollama_kind(program) != Ollama::no && !settings.stats_file().empty()) {
-        settings.log(LogLevel::warning,
-                     "TILEWISE_STATS will count nothing, since Ollama kills its runners; TILEWISE_LOG=debug "
-                     "shows their ops");
+        turn_on_flash_attention(program, verdict, command);
     }
     const Doors doors = doors_into(program, verdict);
     if (doors.preload) preload_plugin();

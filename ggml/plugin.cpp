@@ -1,6 +1,7 @@
 // The plugin's entry points, and the decision whether to serve this host.
 
 #include <atomic>
+#include <mutex>
 
 #include "common/batch_hint.h"
 #include "common/host.h"
@@ -24,7 +25,7 @@ std::atomic<void (*)(int64_t)> hint_function{set_programs_hint};
 
 Service start_serving(Registry* (*find_cpu)()) {
     if (settings().allows_no_device()) {
-        write_stats_at_exit(settings().stats_file());
+        choose_stats_file(settings().stats_file());
         settings().log(LogLevel::info, "the plugin is off, as TILEWISE_DEVICES asks");
         return {};
     }
@@ -35,7 +36,7 @@ Service start_serving(Registry* (*find_cpu)()) {
         hint_function = first_copys;
         return service;
     }
-    write_stats_at_exit(settings().stats_file());
+    choose_stats_file(settings().stats_file());
     probe_host(dialect, cpu);
     settings().log(LogLevel::info, text("serving ", dialect.host_name()));
     warn_of_missing_devices(settings());
@@ -46,17 +47,19 @@ Service start_serving(Registry* (*find_cpu)()) {
 
 // Once for the process: Ollama loads the plugin again for each folder of libraries.
 Service serve(Registry* (*find_cpu)() = nullptr) noexcept {
-    static const Service service = [&]() -> Service {
-        try {
-            return start_serving(find_cpu);
-        } catch (const UnknownHost& error) {
-            settings().log(LogLevel::warning, text("the plugin declines this program: ", error.what()));
-        } catch (const std::exception& error) {
-            print_message(text("the plugin is off: ", error.what()));
-        }
-        return {};
-    }();
-    return service;
+    static std::mutex mutex;
+    static std::optional<Service> service;
+    const std::lock_guard lock(mutex);
+    try {
+        if (!service) service = start_serving(find_cpu);
+    } catch (const UnknownHost& error) {
+        settings().log(LogLevel::warning, text("the plugin declines this program: ", error.what()));
+        if (dynamic_cast<const NoCpuYet*>(&error) == nullptr) service.emplace();
+    } catch (const std::exception& error) {
+        print_message(text("the plugin is off: ", error.what()));
+        service.emplace();
+    }
+    return service.value_or(Service{});
 }
 
 // It has no device. Always the same object, which is how a host knows not to register it twice.

@@ -29,6 +29,7 @@ add_library(tilewise_objects OBJECT
     core/attention_checks.cpp
     core/checks.cpp
     core/codec.cpp
+    core/cpu_quota.cpp
     core/default_pool.cpp
     core/exact_row.cpp
     core/matmul.cpp
@@ -58,6 +59,7 @@ add_library(tilewise_objects OBJECT
     schedule/self_test.cpp
     schedule/settings.cpp
     schedule/stats.cpp
+    schedule/stats_file.cpp
     schedule/tuning_file.cpp)
 target_include_directories(tilewise_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(tilewise_objects PRIVATE TILEWISE_VERSION="${PROJECT_VERSION}")

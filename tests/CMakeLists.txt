@@ -65,6 +65,7 @@ target_sources(tilewise_tests PRIVATE
     api/threads_test.cpp
     backends/cpu/workspace_test.cpp
     core/attention_test.cpp
+    core/cpu_quota_test.cpp
     plan/batches_test.cpp
     plan/planner_test.cpp
     schedule/graphs_test.cpp

@@ -27,6 +27,7 @@ CellLists::CellLists(const Node& lists)
       lengths_(dense_tensor(length_values_.data(), TILEWISE_I32, {lists.lengths[1]})),
       rows_(dense_tensor(&kOnlyRow, TILEWISE_I32, {lists.lengths[1]})) {
     rows_.strides[0] = 0;
+    rows_.allows_zero_strides = 1;
 }
 
 void CellLists::read(tilewise_tensor& k, tilewise_tensor& v) {

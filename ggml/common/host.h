@@ -14,6 +14,11 @@ struct UnknownHost : std::runtime_error {
     using std::runtime_error::runtime_error;
 };
 
+// The plugin came too early, and may be loaded again.
+struct NoCpuYet : UnknownHost {
+    NoCpuYet() : UnknownHost("it has no CPU back end; load the plugin after ggml_backend_load_all()") {}
+};
+
 inline void require(bool condition, const char* complaint) {
     if (!condition) throw UnknownHost(complaint);
 }

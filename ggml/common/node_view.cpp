@@ -48,6 +48,7 @@ tilewise_tensor view_of(const Node& node, std::initializer_list<int> axes) {
     tensor.struct_size = sizeof tensor;
     tensor.data = node.data;
     tensor.type = type_of(node);
+    tensor.allows_zero_strides = 1;
     for (const int axis : axes) {
         tensor.shape[tensor.rank] = node.lengths[axis];
         tensor.strides[tensor.rank++] = static_cast<int64_t>(node.strides[axis]);

@@ -34,6 +34,7 @@ struct TrialApi {
     void isolate() const {
         log_set(nullptr, nullptr);
         for (const char* variable : kSettingVariables) unsetenv(variable);
+        choose_stats_file("");
         setenv("TILEWISE_DEVICES", "cpu", 1);  // or a tuning file would start a GPU's driver after the fork
         setenv("GGML_NO_BACKTRACE", "1", 1);
     }

@@ -71,6 +71,10 @@ typedef struct tilewise_tensor {
 
     /* Null for the caller's own memory. Otherwise `data` is tilewise_buffer_data(buffer) plus an offset. */
     const tilewise_buffer* buffer;
+
+    /* Strides have no default. If all are zero, they are taken to be forgotten, and refused, unless this
+     * is 1. */
+    int64_t allows_zero_strides;
 } tilewise_tensor;
 
 /* Sets `strides` for a row-major tensor without gaps, from its type, rank and shape. */
@@ -198,9 +202,11 @@ typedef struct tilewise_sequences {
  *     score = cap(scale * (q . k + qv . v)) + mask_scales[h] * mask - alibi_slopes[h] * |p - j|
  *
  * and `out` is the sum of `v` weighted by the softmax of the scores. Head h reads KV head
- * h / (heads / kv_heads). A row that sees no key gives zeros. The log-sum-exp counts the sink, so for
- * such a row it is the sink, or -inf without one. The outputs must share no byte with each other or with an
- * input. "Float" below means F32, F16 or BF16. The cache types are those, F8_E4M3, and Q8_0 to IQ4_NL.
+ * h / (heads / kv_heads). Without mask_scales, the lowest finite value of the mask's type hides a key as -inf
+ * does, if that row of the mask has a higher one. A row that sees no key gives zeros. The log-sum-exp counts
+ * the sink, so for such a row it is the sink, or -inf without one. The outputs must share no byte with each
+ * other or with an input. "Float" below means F32, F16 or BF16. The cache types are those, F8_E4M3, and Q8_0
+ * to IQ4_NL.
  */
 typedef struct tilewise_attention_desc {
     size_t struct_size;
@@ -238,6 +244,10 @@ typedef struct tilewise_attention_desc {
 
     /* If 1, a sequence gets the same bits whatever else is in the batch, and on any number of threads. */
     int64_t batch_invariant;
+
+    /* If 1, tilewise_plan_create marks the mask once, and its contents must not change while the plan lives.
+     */
+    int64_t constant_mask;
 } tilewise_attention_desc;
 
 /* A call that is refused has written nothing. */
@@ -268,10 +278,10 @@ TILEWISE_API void tilewise_plan_destroy(tilewise_plan* plan);
 /* In bytes; zero for null. */
 TILEWISE_API size_t tilewise_plan_workspace_size(const tilewise_plan* plan);
 
-/* Refuses a description that the plan does not fit. A mask must be the planned one, and a change to its
- * contents is not noticed. The workspace needs no alignment or contents, but must share no byte with a
- * tensor; with it the call allocates nothing. If it is null, the plan allocates one at its first run. A plan
- * on a GPU needs none, but may allocate there as it runs. */
+/* Refuses a description that the plan does not fit. A mask must be the planned one. Unless that had
+ * `constant_mask`, each run marks and plans anew, in the context's memory. The workspace needs no alignment
+ * or contents, but must share no byte with a tensor; with it any other run allocates nothing. If it is null,
+ * the plan allocates one at its first run. A plan on a GPU needs none, but may allocate there as it runs. */
 TILEWISE_API tilewise_status tilewise_plan_run(tilewise_plan* plan, const tilewise_attention_desc* desc,
                                                void* workspace, size_t workspace_size);
 
@@ -342,6 +352,9 @@ typedef struct tilewise_matmul_desc {
      * (experts, outputs, inputs), `x` is (tokens, 1 or choices, inputs) and `out` is (tokens, choices,
      * outputs). An expert that nobody chose is never read. */
     const tilewise_tensor* experts;
+
+    /* If 1, a token gets the same bits whatever else is in the batch, since the op is never offloaded. */
+    int64_t batch_invariant;
 } tilewise_matmul_desc;
 
 /* A call that is refused has written nothing. */

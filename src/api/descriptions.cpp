@@ -1,5 +1,7 @@
 #include "api/descriptions.h"
 
+#include <functional>
+
 #include "api/guard.h"
 
 namespace tilewise {
@@ -74,10 +76,30 @@ void place_in(const DeviceBuffer& buffer, std::string_view name, Tensor& tensor)
     tensor.buffer = &buffer;
 }
 
+bool read_flag(std::string_view name, int64_t value) {
+    if (value != 0 && value != 1) reject(name, ": must be 0 or 1, not ", value);
+    return value == 1;
+}
+
+// They cannot stand for dense ones, which would read past a value that is meant to repeat.
+void refuse_forgotten_strides(std::string_view name, const tilewise_tensor& given, const Tensor& tensor) {
+    if (given.allows_zero_strides == 1) return;
+    if (given.allows_zero_strides != 0)
+        reject(name, ": allows_zero_strides must be 0 or 1, not ", given.allows_zero_strides);
+    const bool needs_none =
+        tensor.empty() || tensor.shape == Shape{1, 1, 1, info(tensor.format).block_values};
+    if (!needs_none && std::all_of(given.strides, given.strides + given.rank, std::logical_not())) {
+        reject(name,
+               ": its strides are all zero; call tilewise_tensor_set_dense_strides, or set "
+               "allows_zero_strides to repeat one value");
+    }
+}
+
 Tensor read_tensor(std::string_view name, const tilewise_tensor* given) {
     const tilewise_tensor copy = read_sized(name, given, kFirstTensorSize);
     Tensor tensor =
         make_tensor(name, copy.data, format_of(name, copy.type), copy.rank, copy.shape, copy.strides);
+    refuse_forgotten_strides(name, copy, tensor);
     if (copy.buffer != nullptr) place_in(*copy.buffer->memory, name, tensor);
     return tensor;
 }
@@ -106,11 +128,6 @@ template <class AnyOp>
 AnyOp checked(AnyOp op) {
     check(op);
     return op;
-}
-
-bool read_flag(std::string_view name, int64_t value) {
-    if (value != 0 && value != 1) reject(name, ": must be 0 or 1, not ", value);
-    return value == 1;
 }
 
 }  // namespace
@@ -150,7 +167,8 @@ Attention read_attention(const tilewise_attention_desc* desc) {
         .q_descales = read_optional("q_descales", given.q_descales),
         .k_descales = read_optional("k_descales", given.k_descales),
         .v_descales = read_optional("v_descales", given.v_descales),
-        .batch_invariant = read_flag("batch_invariant", given.batch_invariant)};
+        .batch_invariant = read_flag("batch_invariant", given.batch_invariant),
+        .constant_mask = read_flag("constant_mask", given.constant_mask)};
     check_description(op);
     return op;
 }
@@ -198,7 +216,8 @@ Merge read_merge(const tilewise_merge_desc* desc) {
 Matmul read_matmul(const tilewise_matmul_desc* desc) {
     const tilewise_matmul_desc given = read_sized("desc", desc, kFirstMatmulSize);
     return checked(Matmul{read_tensor("weights", given.weights), read_tensor("x", given.x),
-                          read_tensor("out", given.out), read_optional("experts", given.experts)});
+                          read_tensor("out", given.out), read_optional("experts", given.experts),
+                          read_flag("batch_invariant", given.batch_invariant)});
 }
 
 RowOp read_rms_norm(const tilewise_rms_norm_desc* desc) {

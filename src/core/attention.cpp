@@ -4,6 +4,14 @@
 
 namespace tilewise {
 
+// Frameworks hide a key with the lowest finite value. A scaled mask holds distances, which may well be that
+// large.
+float Attention::mask_floor() const {
+    if (!mask || mask_scales || !is_float(mask->format)) return -kInfinity;
+    if (mask->format == Format::f32) return std::numeric_limits<float>::lowest();
+    return mask->format == Format::f16 ? -0x1.ffcp15F : -0x1.fep127F;
+}
+
 double Attention::score_scale() const {
     return scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(key_size() + (qv ? value_size() : 0)));
 }

@@ -26,6 +26,7 @@ struct Attention {
     Sequences query_sequences, key_sequences;
     std::optional<Tensor> first_positions, qv, q_descales, k_descales, v_descales;
     bool batch_invariant = false;
+    bool constant_mask = false;
 
     // Set only while planning ahead: every sequence is taken to have this many keys.
     int64_t assumed_keys = 0;
@@ -65,6 +66,10 @@ struct Attention {
         const Slot slot = query_sequences.locate(q, row.batch, row.token);
         return lse->row(0, slot.row, row.head) + slot.column * lse->stride[3];
     }
+
+    // The highest mask value that hides a key, in a row of the mask that has a higher one. In any other, only
+    // -inf does.
+    float mask_floor() const;
 
     float mask_scale(RowIndex row) const { return value_or(mask_scales, row.batch, row.head, 1); }
     float alibi_slope(RowIndex row) const { return value_or(alibi_slopes, row.batch, row.head, 0); }

@@ -4,6 +4,17 @@
 #include <numeric>
 
 namespace tilewise {
+namespace {
+
+float floor_of_row(const Attention& op, RowIndex row) {
+    const float floor = op.mask_floor();
+    for (int64_t key = 0, keys = floor > -kInfinity ? op.most_keys() : 0; key < keys; ++key) {
+        if (!(op.mask->value(row.batch, row.head, row.token, key) <= floor)) return floor;
+    }
+    return -kInfinity;
+}
+
+}  // namespace
 
 double exact_row(const Attention& op, RowIndex row, double* values) {
     std::array<float, kMaxHeadSize> query;
@@ -26,10 +37,11 @@ double exact_row(const Attention& op, RowIndex row, double* values) {
     double total = std::exp(sink - top);
     std::fill_n(values, op.value_size(), 0.0);
 
+    const float floor = floor_of_row(op, row);
     const KeyRange range = op.keys_allowed_by_rules(row.batch, row.token);
     for (int64_t key = range.first; key < range.end; ++key) {
         const float mask = op.mask ? op.mask->value(row.batch, row.head, row.token, key) : 0.0F;
-        if (mask == -kInfinity) continue;
+        if (mask <= floor) continue;
 
         const Slot slot = op.key_sequences.locate(op.k, row.batch, key);
         op.k.read_row(op.k.row(slot.row, slot.column, kv_head), cell.data());

@@ -11,6 +11,7 @@ namespace tilewise {
 struct Matmul {
     Tensor weights, x, out;
     std::optional<Tensor> experts;
+    bool batch_invariant = false;
 
     int64_t inputs() const { return weights.shape[3]; }
     int64_t outputs() const { return weights.shape[2]; }

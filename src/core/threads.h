@@ -47,9 +47,10 @@ public:
         parallel_for(parts, [&](int part) { body(items * part / parts, items * (part + 1) / parts); });
     }
 
+    int parts_for(int64_t items, int64_t grain) const;
+
 private:
     void run(int tasks, Task task, void* data) const;
-    int parts_for(int64_t items, int64_t grain) const;
 
     int count_ = 1;
     Runner runner_ = nullptr;

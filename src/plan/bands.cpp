@@ -26,7 +26,7 @@ Overlap overlap(const Plan& plan, const Band& band, const TokenKeys& token) {
     for (int64_t block = first_block(token.range); block < end_block(token.range); ++block) {
         const uint64_t bits = token.bits(block);
         counts.seen += count_bits(bits);
-        counts.shared += count_bits(bits & plan.marks[band.first_mark + block].seen_by_any);
+        counts.shared += count_bits(bits & plan.block_keys(band, block).seen_by_any);
     }
     return counts;
 }
@@ -40,6 +40,7 @@ bool worth_joining(const Band& band, Overlap counts, const DeviceTraits& device,
     return waste <= counts.shared * device.key_read_cost + kTileSetupCost;
 }
 
+// Under a mask, the band is the plan's last, and tokens join in the order of their first keys.
 void join(Plan& plan, Band& band, const TokenKeys& token, Overlap counts) {
     band.any_range = band.any_range.hull(token.range);
     band.all_range = band.tokens == 0 ? token.range : band.all_range.meet(token.range);
@@ -47,8 +48,10 @@ void join(Plan& plan, Band& band, const TokenKeys& token, Overlap counts) {
     band.cells += counts.seen;
     ++band.tokens;
     if (token.mask_bits == nullptr) return;
+    const int64_t mark_of_block_zero = band.first_mark - first_block(band.any_range);
+    plan.marks.resize(mark_of_block_zero + end_block(band.any_range));
     for (int64_t block = first_block(token.range); block < end_block(token.range); ++block) {
-        BlockKeys& keys = plan.marks[band.first_mark + block];
+        BlockKeys& keys = plan.marks[mark_of_block_zero + block];
         const uint64_t bits = token.bits(block);
         keys.seen_by_any |= bits;
         keys.seen_by_all &= bits;
@@ -101,10 +104,7 @@ void add_bands(const Attention& op, const MaskMap& map, const DeviceTraits& devi
             band.batch = batch;
             band.mask_head = mask_head;
             band.first_token = start + place;
-            if (masked) {
-                band.first_mark = static_cast<int64_t>(plan.marks.size());
-                plan.marks.resize(band.first_mark + map.blocks());
-            }
+            if (masked) band.first_mark = static_cast<int64_t>(plan.marks.size());
             for (; place < op.queries(batch) && band.tokens < limits.most_tokens; ++place) {
                 const TokenKeys token = keys_of(order[place]);
                 const Overlap counts = overlap(plan, band, token);

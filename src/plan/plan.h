@@ -58,7 +58,7 @@ struct Band {
     int64_t mask_head = 0;
     int64_t first_token = 0;  // in Plan::tokens
     int64_t tokens = 0;
-    int64_t first_mark = -1;  // in Plan::marks; negative if the two ranges say everything
+    int64_t first_mark = -1;  // in Plan::marks, for the blocks of any_range; negative if the ranges say all
     KeyRange any_range;       // holds every key that some token sees
     KeyRange all_range;       // holds every key that all tokens see
     int64_t keys = 0;         // that some token sees
@@ -120,7 +120,8 @@ struct Plan {
     BlockKeys block_keys(const Band& band, int64_t block) const {
         BlockKeys keys{range_bits(band.any_range, block), range_bits(band.all_range, block)};
         if (band.first_mark < 0) return keys;
-        const BlockKeys& marked = marks[band.first_mark + block];
+        if (keys.seen_by_any == 0) return {0, 0};
+        const BlockKeys& marked = marks[band.first_mark + block - first_block(band.any_range)];
         return {marked.seen_by_any, marked.seen_by_all & keys.seen_by_all, marked.biased};
     }
 

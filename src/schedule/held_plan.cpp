@@ -19,7 +19,12 @@ bool same_mask(const std::optional<Tensor>& a, const std::optional<Tensor>& b) {
 
 HeldPlan::HeldPlan(const Attention& op, int64_t most_keys, Device device, Backend& backend,
                    const RunOptions& options)
-    : planned_(op), batches_(op.batches()), has_device_indices_(op.has_device_indices()), device_(device) {
+    : planned_(op),
+      batches_(op.batches()),
+      has_device_indices_(op.has_device_indices()),
+      device_(device),
+      backend_(&backend),
+      techniques_(options.techniques) {
     if (most_keys < 0 || most_keys > kMaxLength)
         reject("most_keys: must be 0 to ", kMaxLength, ", not ", most_keys);
     if (most_keys > 0 && (op.mask || op.batch_invariant)) {
@@ -32,7 +37,7 @@ HeldPlan::HeldPlan(const Attention& op, int64_t most_keys, Device device, Backen
     for (int64_t batch = 0; batch < batches_ && !has_device_indices_; ++batch) {
         lengths_.push_back({op.queries(batch), planned_.keys(batch), op.position(batch, 0)});
     }
-    plan_ = backend.plan_ahead(planned_, options);
+    if (!op.mask || op.constant_mask) plan_ = backend.plan_ahead(planned_, options);
 }
 
 void HeldPlan::require_fit(const Attention& op) const {
@@ -72,6 +77,7 @@ Report HeldPlan::run(const Attention& op, const Threads& threads, std::byte* wor
     } else {
         check_memory(op, bytes_at(workspace, workspace_bytes()));
     }
+    if (!plan_) return backend_->run(op, {threads, techniques_});
     if (planned_.assumed_keys > 0) plan_->refit(op);
     return plan_->run(op, threads, workspace + -reinterpret_cast<uintptr_t>(workspace) % kCacheLine);
 }

@@ -15,7 +15,7 @@ public:
     Device device() const { return device_; }
 
     // With room to align it.
-    int64_t workspace_bytes() const { return plan_->workspace_bytes() + kCacheLine; }
+    int64_t workspace_bytes() const { return (plan_ ? plan_->workspace_bytes() : 0) + kCacheLine; }
 
     // Checks the op's memory. Throws InvalidArgument if the op or the workspace does not fit.
     Report run(const Attention& op, const Threads& threads, std::byte* workspace, size_t workspace_size);
@@ -32,7 +32,9 @@ private:
     bool has_device_indices_;
     std::vector<Lengths> lengths_;  // none if the indices are on a device, which fits itself to any
     Device device_;
-    std::unique_ptr<BackendPlan> plan_;
+    Backend* backend_;
+    Techniques techniques_;
+    std::unique_ptr<BackendPlan> plan_;  // none under a mask that may change, which each run must mark
     ScratchBuffer own_workspace_;
 };
 

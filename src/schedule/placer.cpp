@@ -82,10 +82,20 @@ const Placement* Placer::find(Device device) const {
     return found != backends_.end() ? &*found : nullptr;
 }
 
-bool Placer::give_up_on(Device device) {
-    const bool is_first = !failed_[static_cast<size_t>(device)];
-    failed_[static_cast<size_t>(device)] = true;
-    return is_first;
+bool Placer::give_up_on(Device device, bool is_lost) const {
+    constexpr int64_t kFirstWait = 64;
+    constexpr int kMostDoublings = 10;
+    Setback& setback = setbacks_[static_cast<size_t>(device)];
+    setback.calls_to_wait = is_lost ? INT64_MAX : kFirstWait << std::min(setback.failures, kMostDoublings);
+    setback.failures = std::min(setback.failures, kMostDoublings) + 1;
+    return setback.failures == 1;
+}
+
+bool Placer::start_call() {
+    bool retries = false;
+    for (Setback& setback : setbacks_)
+        retries = (setback.calls_to_wait > 0 && --setback.calls_to_wait == 0) || retries;
+    return retries;
 }
 
 Decision Placer::weigh_offload(OpRef op, int64_t batch_hint, const Placement& gpu) const {
@@ -101,15 +111,17 @@ Decision Placer::weigh_offload(OpRef op, int64_t batch_hint, const Placement& gp
     // Asking for the description starts the driver, so it comes after the questions that do not.
     const bool tuned = entry != tuned_.end() && entry->description == gpu.backend->status().description;
     if (!listed && !tuned) return stay(Reason::no_gpu_wanted);
-    if (failed_[static_cast<size_t>(gpu.device)]) return stay(Reason::gpu_failed);
+    if (setbacks_[static_cast<size_t>(gpu.device)].calls_to_wait > 0) return stay(Reason::gpu_failed);
     const auto* attention = as<Attention>(op);
-    if (attention != nullptr && attention->batch_invariant) return stay(Reason::keeps_bits);
+    const auto* product = as<Matmul>(op);
+    if (attention != nullptr ? attention->batch_invariant : product != nullptr && product->batch_invariant)
+        return stay(Reason::keeps_bits);
     std::optional<int64_t> threshold = settings_.offload_min_batch();
     if (!threshold) threshold = tuned ? entry->min_batch : kDefaultMinBatch;
     if (!threshold) return stay(Reason::tuned_never);
 
     // Each expert that is uploaded serves only its share of the tokens.
-    if (const auto* product = as<Matmul>(op); product != nullptr && product->experts)
+    if (product != nullptr && product->experts)
         threshold = ceil_div(*threshold * product->matrices(), std::max<int64_t>(product->out.shape[2], 1));
     if (batch_hint != kUnknownBatch && batch_hint < *threshold)
         return stay(Reason::hint_is_small, *threshold);
@@ -152,7 +164,7 @@ bool Placer::accepts(OpRef op, const Placement& placement, Decision& decision) c
             if (!settings_.allows(Device::cpu) || has_device_indices(op)) throw;
             refusal = failure.what();
             decision.is_provisional = true;
-            failed_[static_cast<size_t>(placement.device)] = true;
+            give_up_on(placement.device, dynamic_cast<const DeviceLost*>(&failure) != nullptr);
             static std::atomic<bool> said{false};
             if (!said.exchange(true))
                 settings_.log(LogLevel::warning, text(*refusal, "; going on with the CPU"));

@@ -54,8 +54,12 @@ public:
     // For a held plan, which runs where its tensors are, whatever the hint.
     Decision place_with_tensors(OpRef op) const;
 
-    // No more ops move there from host memory. Returns whether this is the first time.
-    bool give_up_on(Device device);
+    // No ops move there from host memory: for good if it is lost, and otherwise for a number of calls that
+    // doubles with each failure. Returns whether this is the first time.
+    bool give_up_on(Device device, bool is_lost) const;
+
+    // Returns whether a GPU gets another try from this call on.
+    bool start_call();
 
 private:
     Decision prefer(OpRef op, int64_t batch_hint, std::optional<Device> input_gpu) const;
@@ -66,7 +70,12 @@ private:
     const Settings& settings_;
     std::vector<Placement> backends_;
     std::vector<TunedGpu> tuned_;
-    mutable std::bitset<kDeviceNames.size()> failed_;  // a self-test may find that out
+
+    struct Setback {
+        int failures = 0;
+        int64_t calls_to_wait = 0;
+    };
+    mutable std::array<Setback, kDeviceNames.size()> setbacks_;  // a self-test may bring one
 };
 
 }  // namespace tilewise

@@ -14,33 +14,70 @@ void require_no_temporary(OpRef op) {
     });
 }
 
-// Whether an op writes over a tensor on a GPU that it or an earlier one reads. If not, they can run again.
+// The tensors on a GPU that an op writes, where it or an earlier one reads. Without them, the ops can run
+// again.
 template <class OpAt>
-bool overwrites_an_input(size_t ops, OpAt op_at) {
+std::vector<const Tensor*> overwritten_inputs(size_t ops, OpAt op_at) {
     std::vector<const Tensor*> inputs;
-    bool found = false;
+    std::vector<const Tensor*> overwritten;
     for (size_t index = 0; index < ops; ++index) {
         const OpRef op = op_at(index);
         for_each_tensor(op, [&](std::string_view, const Tensor& tensor, Access access) {
             if (tensor.buffer == nullptr || temporary_of(tensor) != nullptr) return;
             if (access == Access::read) return inputs.push_back(&tensor);
-            for (const Tensor* input : inputs) found = found || may_overlap(*input, tensor);
+            if (std::ranges::any_of(inputs, [&](const Tensor* input) { return may_overlap(*input, tensor); }))
+                overwritten.push_back(&tensor);
         });
     }
-    return found;
+    return overwritten;
+}
+
+// A GPU starts on such an op before it has allocated for the next. Otherwise it allocates everything first.
+bool streams_from_host(OpRef op) {
+    if (const auto* matmul = as<Matmul>(op)) return matmul->weights.buffer == nullptr;
+    const auto* attention = as<Attention>(op);
+    return attention != nullptr && attention->k.buffer == nullptr;
+}
+
+class SavedTensor {
+public:
+    explicit SavedTensor(const Tensor& tensor)
+        : buffer_(const_cast<DeviceBuffer*>(tensor.buffer)),
+          offset_(lowest_byte(tensor) - tensor.buffer->data()),
+          bytes_(spanned_bytes(tensor)) {
+        buffer_->read(offset_, bytes_)->wait();
+    }
+
+    void restore() const { buffer_->write(offset_, bytes_)->wait(); }
+
+private:
+    DeviceBuffer* buffer_;
+    int64_t offset_;
+    std::vector<std::byte> bytes_;
+};
+
+// For a run that may find no memory half-way.
+template <class OpAt>
+std::vector<SavedTensor> save_overwritten_inputs(size_t ops, OpAt op_at) {
+    bool streams = false;
+    for (size_t index = 0; index < ops; ++index) streams = streams || streams_from_host(op_at(index));
+    std::vector<SavedTensor> saved;
+    if (!streams) return saved;
+    for (const Tensor* tensor : overwritten_inputs(ops, op_at)) saved.emplace_back(*tensor);
+    return saved;
 }
 
 }  // namespace
 
 Scheduler::Scheduler(Settings settings, std::vector<Placement> backends)
     : settings_(std::move(settings)), placer_(settings_, std::move(backends)) {
-    if (!settings_.stats_file().empty()) write_stats_at_exit(settings_.stats_file());
+    if (!settings_.stats_file().empty()) choose_stats_file(settings_.stats_file());
 }
 
 void Scheduler::set(Setting setting, std::string_view value) {
     settings_.set(setting, value);
     ++changes_;
-    if (setting == Setting::stats) write_stats_at_exit(settings_.stats_file());
+    if (setting == Setting::stats) choose_stats_file(settings_.stats_file());
 }
 
 void Scheduler::set_batch_hint(int64_t tokens) {
@@ -81,8 +118,11 @@ void Scheduler::run_on_host(OpRef op, const Decision& decision) {
 template <class MakeRun, class OpAt>
 bool Scheduler::run_on_gpu(std::span<const Decision> decisions, MakeRun make_run, OpAt op_at) {
     const Placement& gpu = *decisions[0].placement;
-    const Traffic before = gpu.backend->traffic();
+    Traffic before = gpu.backend->traffic();
+    std::vector<SavedTensor> saved;
     try {
+        saved = save_overwritten_inputs(decisions.size(), op_at);
+        before.submissions = gpu.backend->traffic().submissions;
         Run run = make_run();
         run.threads = threads_;
         run.batch_hint = batch_hint_;
@@ -95,15 +135,17 @@ bool Scheduler::run_on_gpu(std::span<const Decision> decisions, MakeRun make_run
         // The CPU starts from the run's first op, so it needs the caller's tensors as they were then.
         const bool lost = dynamic_cast<const DeviceLost*>(&failure) != nullptr;
         const bool has_started = gpu.backend->traffic().submissions > before.submissions;
+        for (const SavedTensor& tensor : saved) {
+            if (has_started && !lost) tensor.restore();
+        }
         for (size_t index = 0; index < decisions.size(); ++index) {
             if (has_device_indices(op_at(index)) || (lost && gpu_holding(op_at(index)))) throw;
         }
-        if (has_started && overwrites_an_input(decisions.size(), op_at)) throw;
+        if (has_started && saved.empty() && !overwritten_inputs(decisions.size(), op_at).empty()) throw;
         if (!settings_.allows(Device::cpu)) throw;
-        if (placer_.give_up_on(gpu.device)) {
-            ++changes_;
+        ++changes_;
+        if (placer_.give_up_on(gpu.device, lost))
             settings_.log(LogLevel::warning, text(failure.what(), "; going on with the CPU"));
-        }
         return false;
     }
 }
@@ -114,6 +156,7 @@ Decision Scheduler::place(OpRef op) const {
 }
 
 void Scheduler::run(OpRef op) {
+    if (placer_.start_call()) ++changes_;
     const Decision decision = place(op);
     if (decision.device() == Device::cpu) return run_on_host(op, decision);
     Task task{op, decision.techniques};
@@ -143,6 +186,7 @@ void Scheduler::run(HeldGraph& held) {
             reject(error.what(), " (in op ", index, " of the graph)");
         }
     }
+    if (placer_.start_call()) ++changes_;
     Schedule& planned = schedule(held);
     for (Schedule::Stretch& stretch : planned.stretches()) {
         const std::span<const Decision> decisions = planned.decisions(stretch);

@@ -11,6 +11,7 @@
 
 #include "core/error.h"
 #include "schedule/stats.h"
+#include "schedule/stats_file.h"
 
 namespace tilewise {
 namespace {
@@ -74,10 +75,15 @@ std::optional<int64_t> parse_count(std::string_view variable, std::string_view v
     return count;
 }
 
-// The file is written at exit, which is too late to learn that it cannot be.
+// The file is written later, which is too late to learn that it cannot be.
 std::string writable_path(std::string_view variable, std::string_view value) {
     namespace fs = std::filesystem;
-    if (trimmed(value).empty()) return {};
+    const auto is_one_of = [&](std::initializer_list<std::string_view> words) {
+        return std::ranges::find(words, folded(value)) != words.end();
+    };
+    if (is_one_of({"", "0", "off", "no", "false", "none"})) return {};
+    if (is_one_of({"1", "on", "yes", "true"}))
+        reject(variable, ": it takes a file's path, such as stats.json, not \"", trimmed(value), "\"");
     std::error_code ignored;
     const fs::path path = fs::absolute(trimmed(value), ignored);
     const bool writable =
@@ -85,6 +91,8 @@ std::string writable_path(std::string_view variable, std::string_view value) {
             ? !fs::is_directory(path, ignored) && access(path.c_str(), W_OK) == 0
             : fs::is_directory(path.parent_path(), ignored) && access(path.parent_path().c_str(), W_OK) == 0;
     if (!writable) reject(variable, ": cannot write a file at \"", trimmed(value), "\"");
+    if (holds_other_data(path))
+        reject(variable, ": \"", trimmed(value), "\" holds something other than stats; name a new file");
     return path.string();
 }
 

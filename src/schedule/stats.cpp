@@ -1,94 +1,105 @@
 #include "schedule/stats.h"
 
-#include <sys/file.h>
-#include <unistd.h>
+#include <pthread.h>
 
 #include <atomic>
+#include <csignal>
 #include <cstdlib>
-#include <filesystem>
-#include <fstream>
 #include <mutex>
-#include <nlohmann/json.hpp>
+#include <thread>
+
+#include "schedule/stats_file.h"
 
 namespace tilewise {
 namespace {
 
-constexpr int kStatsVersion = 1;
+// So a server that is killed loses only its last moment.
+constexpr std::chrono::milliseconds kFlushInterval{200};
 
-// Holds the path of a file that every process adds to.
-constexpr const char* kSharedFileVariable = "_TILEWISE_SHARED_STATS";
-
-struct Counts {
-    std::array<std::array<std::atomic<int64_t>, kOpNames.size()>, kDeviceNames.size()> ops;
-    std::atomic<int64_t> hidden, clear, mixed, bytes_copied, replays;
-};
-Counts counts;
-
-using Json = nlohmann::ordered_json;
+// Those that are not in the file yet.
+StatsOf<std::atomic<int64_t>> counts;
 
 struct Destination {
     std::mutex mutex;
     std::string path;
-    bool shared = false;
-    std::atomic<pid_t> process = 0;  // a forked child must not write its parent's counts
+    std::atomic<bool> is_chosen = false;
+    std::atomic<bool> needs_flusher = false;
+    bool has_flusher = false;
 };
 
+// Never destroyed, since the flusher may run while the process exits. Not on the heap, since counting cannot
+// fail.
 Destination& destination() {
-    static Destination destination;
-    return destination;
+    alignas(Destination) static std::array<std::byte, sizeof(Destination)> memory;
+    static auto* const destination = new (memory.data()) Destination;
+    return *destination;
 }
 
-Json no_stats() {
-    return {{"version", kStatsVersion},
-            {"ops", Json::object()},
-            {"blocks", {{"hidden", 0}, {"clear", 0}, {"mixed", 0}}},
-            {"bytes_copied", 0},
-            {"replays", 0}};
-}
-
-void add_counts(Json& stats) {
-    const auto add = [](Json& total, int64_t count) {
-        total = (total.is_null() ? 0 : total.get<int64_t>()) + count;
+// Nothing if all are zero.
+std::optional<Stats> take_counts() {
+    Stats taken;
+    bool any = false;
+    const auto take = [&](std::atomic<int64_t>& count, int64_t& into) {
+        any = (into = count.exchange(0)) != 0 || any;
     };
     for (size_t device = 0; device < kDeviceNames.size(); ++device) {
-        for (size_t op = 0; op < kOpNames.size(); ++op) {
-            const int64_t count = counts.ops[device][op];
-            if (count > 0)
-                add(stats["ops"][std::string(kDeviceNames[device])][std::string(kOpNames[op])], count);
-        }
+        for (size_t op = 0; op < kOpNames.size(); ++op) take(counts.ops[device][op], taken.ops[device][op]);
     }
-    add(stats["blocks"]["hidden"], counts.hidden);
-    add(stats["blocks"]["clear"], counts.clear);
-    add(stats["blocks"]["mixed"], counts.mixed);
-    add(stats["bytes_copied"], counts.bytes_copied);
-    add(stats["replays"], counts.replays);
+    take(counts.hidden, taken.hidden);
+    take(counts.clear, taken.clear);
+    take(counts.mixed, taken.mixed);
+    take(counts.bytes_copied, taken.bytes_copied);
+    take(counts.replays, taken.replays);
+    return any ? std::optional(taken) : std::nullopt;
 }
 
-void write_file(const std::string& path, const Json& stats) {
-    std::ofstream file(path);
-    file << stats.dump(2) << '\n' << std::flush;
-    if (!file) print_message("TILEWISE_STATS: could not write " + path);
-}
-
-void write_stats() noexcept {
+// A stream gets one object, at exit.
+void flush_stats(bool is_exiting) noexcept {
     Destination& target = destination();
-    if (target.process != getpid()) return;
     try {
         const std::lock_guard lock(target.mutex);
-        if (target.path.empty()) return;
-        Json stats = no_stats();
-        std::unique_ptr<FILE, int (*)(FILE*)> locked(nullptr, std::fclose);
-        if (target.shared && std::filesystem::is_regular_file(target.path))
-            locked.reset(std::fopen(target.path.c_str(), "r"));
-        if (locked && flock(fileno(locked.get()), LOCK_EX) == 0) {
-            const Json earlier = Json::parse(locked.get(), nullptr, false);
-            if (earlier.is_object()) stats = earlier;
-        }
-        add_counts(stats);
-        write_file(target.path, stats);
+        if (target.path.empty() || (!is_exiting && is_stream(target.path))) return;
+        const std::optional<Stats> stats = take_counts();
+        if (stats || is_exiting) add_to_stats_file(target.path, stats.value_or(Stats{}));
+        if (is_exiting) target.path.clear();
     } catch (const std::exception& error) {
         print_message(error.what());
     }
+}
+
+// At the first op, so that a process that computes nothing gets no thread.
+void start_flusher() noexcept {
+    Destination& target = destination();
+    const std::lock_guard lock(target.mutex);
+    if (!target.needs_flusher.exchange(false)) return;
+    // The host's signals must not come to this thread.
+    sigset_t all;
+    sigset_t callers;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &callers);
+    const auto flush_for_ever = [](void*) -> void* {
+        while (true) {
+            flush_stats(false);
+            std::this_thread::sleep_for(kFlushInterval);
+        }
+    };
+    pthread_t thread{};
+    target.has_flusher = pthread_create(&thread, nullptr, flush_for_ever, nullptr) == 0;
+    if (target.has_flusher) pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &callers, nullptr);
+}
+
+// A forked child has no flusher, and must not write its parent's counts.
+void watch_forks_and_exit() {
+    pthread_atfork([] { destination().mutex.lock(); }, [] { destination().mutex.unlock(); },
+                   [] {
+                       Destination& target = destination();
+                       take_counts();
+                       target.has_flusher = false;
+                       target.needs_flusher = !target.path.empty();
+                       target.mutex.unlock();
+                   });
+    std::atexit([] { flush_stats(true); });
 }
 
 }  // namespace
@@ -98,6 +109,7 @@ void count_op(Device device, Op op, const BlockCounts& blocks) {
     counts.hidden += blocks.hidden;
     counts.clear += blocks.clear;
     counts.mixed += blocks.mixed;
+    if (destination().needs_flusher) start_flusher();
 }
 
 void count_traffic(int64_t bytes_copied, int64_t replays) {
@@ -105,21 +117,14 @@ void count_traffic(int64_t bytes_copied, int64_t replays) {
     counts.replays += replays;
 }
 
-void write_stats_at_exit(const std::string& path) {
+void choose_stats_file(const std::string& path) {
     Destination& target = destination();
+    if (!target.is_chosen.exchange(true)) watch_forks_and_exit();
     const std::lock_guard lock(target.mutex);
-    const char* shared = std::getenv(kSharedFileVariable);
     target.path = path;
-    target.shared = shared != nullptr && path == shared;
-    if (target.process.exchange(getpid()) == 0) std::atexit(write_stats);
+    target.needs_flusher = !path.empty() && !target.has_flusher;
 }
 
-bool stats_file_is_chosen() { return destination().process != 0; }
-
-void share_stats_file(const std::string& path) {
-    std::error_code ignored;
-    if (!std::filesystem::is_other(path, ignored)) write_file(path, no_stats());
-    for (const char* variable : {"TILEWISE_STATS", kSharedFileVariable}) setenv(variable, path.c_str(), 1);
-}
+bool stats_file_is_chosen() { return destination().is_chosen; }
 
 }  // namespace tilewise

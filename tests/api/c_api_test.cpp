@@ -60,6 +60,40 @@ TEST(CApi, PassesOnEveryRule) {
     EXPECT_FLOAT_EQ(first_token(&tilewise_attention_desc::chunk, 10), 4092.5F);
 }
 
+TEST(CApi, StridesLeftAtZeroAreRefusedUnlessTheyAreMeant) {
+    Context context;
+    for (const auto& [name, tensor] : {std::pair{"q:", &Call::q}, {"k:", &Call::k}, {"v:", &Call::v}}) {
+        Call call;
+        std::ranges::fill((call.*tensor).strides, 0);
+        EXPECT_EQ(tilewise_attention(context.handle(), &call.desc), TILEWISE_INVALID_ARGUMENT);
+        EXPECT_THAT(tilewise_last_error(),
+                    testing::AllOf(StartsWith(name), HasSubstr("strides are all zero")));
+        EXPECT_THAT(call.result, Each(kUntouched));
+    }
+    Call call;
+    call.extra = {sizeof call.extra, call.zeros.data(), TILEWISE_F32, 2, {2, kKeys}};
+    call.extra.allows_zero_strides = 1;
+    call.desc.mask = &call.extra;
+    context.attention(call.desc);
+    EXPECT_TRUE(call.is_right());
+}
+
+TEST(CApi, APlanFollowsItsMaskUnlessThatIsDeclaredConstant) {
+    Context context;
+    for (const int64_t is_constant : {0, 1}) {
+        Call call;
+        std::vector<uint8_t> mask(kKeys);
+        std::fill_n(mask.begin(), 3, 1);
+        call.extra = dense_tensor(mask.data(), TILEWISE_BOOL, {kKeys});
+        call.desc.mask = &call.extra;
+        call.desc.constant_mask = is_constant;
+        AttentionPlan plan(context, call.desc);
+        std::ranges::fill(mask, 1);
+        plan.run(call.desc);
+        EXPECT_FLOAT_EQ(call.result[0], is_constant == 1 ? 1 : 2047.5F);
+    }
+}
+
 TEST(CApi, RefusesABadCallByNameAndWritesNothing) {
     const std::vector<std::pair<const char*, void (*)(Call&)>> faults{
         {"desc:", [](Call& c) { c.desc.struct_size = 0; }},
@@ -168,6 +202,7 @@ TEST(CApi, AMaskTooLargeToMarkIsAStatusAndTheContextLivesOn) {
     huge.extra = dense_tensor(huge.zeros.data(), TILEWISE_BOOL, {1, 1});
     huge.extra.shape[0] = kMaxTokens;
     huge.extra.shape[1] = kMaxLength;
+    huge.extra.allows_zero_strides = 1;
     huge.desc.mask = &huge.extra;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): far from every input, and never touched
     huge.out.data = reinterpret_cast<void*>(uintptr_t{1} << 60);

@@ -120,7 +120,8 @@ private:
     tilewise_tensor* first_expert() {
         tilewise_tensor* experts = step_.ints({1, 1}, {0});
         experts->shape[0] = kTokens;
-        experts->strides[0] = 0;
+        experts->strides[0] = experts->strides[1] = 0;
+        experts->allows_zero_strides = 1;
         return experts;
     }
 };

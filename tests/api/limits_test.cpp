@@ -28,6 +28,7 @@ protected:
         tilewise_tensor& tensor = tensors_.emplace_back(
             tilewise_tensor{sizeof tensor, &zero_, type, static_cast<int32_t>(shape.size())});
         std::ranges::copy(shape, tensor.shape);
+        tensor.allows_zero_strides = 1;
         return &tensor;
     }
 

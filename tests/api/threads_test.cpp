@@ -4,8 +4,11 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <mutex>
+#include <set>
 #include <thread>
 
+#include "core/threads.h"
 #include "every_call.h"
 
 namespace tilewise::test {
@@ -82,6 +85,20 @@ TEST(Forking, AfterTheFirstCallBothProcessesGoOn) {
     EXPECT_TRUE(holds_in_a_child(
         [&] { return computes(context, expected) && EveryCall::undisturbed(kTeam) == expected; }));
     EXPECT_TRUE(computes(context, expected));
+}
+
+TEST(Forking, AChildAndItsOwnChildKeepTheirThreads) {
+    const auto uses_a_team = [] {
+        std::mutex mutex;
+        std::set<std::thread::id> seen;
+        Threads(kTeam).parallel_for(kTeam, [&](int) {
+            const std::lock_guard lock(mutex);
+            seen.insert(std::this_thread::get_id());
+        });
+        return seen.size() == kTeam;
+    };
+    ASSERT_TRUE(uses_a_team());
+    EXPECT_TRUE(holds_in_a_child([&] { return uses_a_team() && holds_in_a_child(uses_a_team); }));
 }
 
 TEST(Forking, AfterOnlyTheHostUsedOpenMp) {

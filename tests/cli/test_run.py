@@ -135,7 +135,7 @@ def test_a_wrong_setting_stops_it_before_the_program_starts(tilewise, mock, name
 
 
 def test_stats_are_written_even_if_nothing_ran(tilewise, mock, tmp_path):
-    (tmp_path / "stats.json").write_text('{"ops": {"cpu": {"attention": 5}}}')
+    (tmp_path / "stats.json").write_text('{"version": 1, "ops": {"cpu": {"attention": 5}}, "blocks": {}}')
     tilewise("run", mock(), TILEWISE_STATS=tmp_path / "stats.json")
     assert json.loads((tmp_path / "stats.json").read_text()) == {
         "version": 1,

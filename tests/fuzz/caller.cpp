@@ -124,6 +124,7 @@ std::byte* Caller::memory_for(int32_t type, size_t bytes, bool is_output) {
 tilewise_tensor Caller::lay_out(int32_t type, const Shape& shape, bool is_output) {
     tilewise_tensor tensor{sizeof tensor, nullptr, type, static_cast<int32_t>(shape.size())};
     std::ranges::copy(shape, tensor.shape);
+    tensor.allows_zero_strides = rarely() ? 0 : 1;
     const int64_t flaw = rarely() ? between(1, 5) : 0;
     if (flaw == 1) tensor.type = static_cast<int32_t>(between(-1, 20));
     if (flaw == 2) tensor.rank = static_cast<int32_t>(between(-1, 6));

@@ -1,5 +1,7 @@
 """`cmake --install` into a prefix with a space, which is then moved, and programs built against it."""
 
+import json
+import os
 import re
 import shlex
 import shutil
@@ -40,6 +42,25 @@ def test_cmake_finds_the_package_as_the_manual_says(must, prefix, tmp_path, exam
     must("cmake", "--build", tmp_path / "build")
     must(tmp_path / "build/my_engine")
     assert f"libtilewise.so.0 => {prefix}/" in must("ldd", tmp_path / "build/my_engine")
+
+
+def test_add_subdirectory_optimizes_without_a_build_type(must, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(f'{CONSUMER}add_subdirectory("{HERE.parents[1]}" tilewise)\n')
+    must("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON")
+    commands = json.loads((tmp_path / "build/compile_commands.json").read_text())
+    (kernels,) = (each["command"] for each in commands if each["file"].endswith("isa/portable.cpp"))
+    assert "-O3" in kernels.split()
+
+
+def test_a_user_is_shown_the_command_for_missing_packages(execute, tmp_path):
+    for program, line in {"id": "echo 1000", "sudo": 'touch "$0.ran"', "apt-get": 'touch "$0.ran"'}.items():
+        (tmp_path / program).write_text(f"#!/bin/sh\n{line}\n")
+        (tmp_path / program).chmod(0o755)
+    script = HERE.parents[1] / "scripts/install-packages"
+    done = execute(script, "no-such-package", PATH=f"{tmp_path}:{os.environ['PATH']}")
+    assert done.returncode == 1
+    assert "apt-get install --no-install-recommends no-such-package" in done.stderr
+    assert not list(tmp_path.glob("*.ran"))
 
 
 def test_pkg_config_gives_the_flags(must, prefix, tmp_path):

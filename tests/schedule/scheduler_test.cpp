@@ -30,8 +30,12 @@ public:
         return nullptr;
     }
     void multiply(const Matmul& /*op*/, const Threads& /*threads*/) override {}
-    void compute(const Run& run) override { hints.push_back(run.batch_hint); }
+    void compute(const Run& run) override {
+        hints.push_back(run.batch_hint);
+        if (is_full) throw DeviceOutOfMemory("it is full");
+    }
 
+    bool is_full = false;
     std::vector<int64_t> hints;
 };
 
@@ -128,6 +132,28 @@ TEST_F(Placing, BatchInvariantAttentionAndAppendsStayWithTheirCache) {
     EXPECT_EQ(scheduler_->place(&problem.op).device(), Device::cpu);
     const Append append{.k = problem.op.q, .k_cache = problem.op.k};
     EXPECT_EQ(scheduler_->place(&append).device(), Device::cpu);
+}
+
+TEST_F(Placing, ABatchInvariantMatmulIsNotOffloaded) {
+    Matmul op{.weights = {.shape = {1, 1, 8, 8}}, .out = {.shape = {1, 1, 512, 8}}};
+    EXPECT_EQ(scheduler_->place(&op).device(), Device::cuda);
+    op.batch_invariant = true;
+    EXPECT_EQ(scheduler_->place(&op).device(), Device::cpu);
+}
+
+TEST_F(Placing, AGpuThatWasFullIsTriedAgainAfterEverLongerWaits) {
+    const Problem problem({.queries = 64});
+    const auto tries_in = [&](int calls) {
+        gpu_->hints.clear();
+        for (int call = 0; call < calls; ++call) scheduler_->run(&problem.op);
+        return gpu_->hints.size();
+    };
+    gpu_->is_full = true;
+    EXPECT_EQ(tries_in(200), 3);  // at calls 0, 64 and 192
+    EXPECT_TRUE(matches_reference(problem.op));
+    gpu_->is_full = false;
+    tries_in(256);
+    EXPECT_EQ(tries_in(10), 10);
 }
 
 TEST_F(Placing, ABatchOfDecodesStaysWithItsCache) {

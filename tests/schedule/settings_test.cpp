@@ -34,6 +34,18 @@ TEST(Settings, EmptyMeansTheDefault) {
     EXPECT_TRUE(settings.logs(LogLevel::warning) && !settings.logs(LogLevel::info));
 }
 
+TEST(Settings, ASwitchWordIsNoFileName) {
+    Settings settings;
+    for (const char* word : {"off", " OFF ", "0", "none", "false", "no"}) {
+        settings.set(Setting::stats, word);
+        EXPECT_EQ(settings.stats_file(), "") << word;
+    }
+    for (const char* word : {"1", "on", "True", "yes"}) {
+        EXPECT_THAT([&] { settings.set(Setting::stats, word); },
+                    ThrowsMessage<InvalidArgument>(HasSubstr("a file's path")));
+    }
+}
+
 TEST(Settings, AWrongValueNamesTheVariableAndChangesNothing) {
     Settings settings;
     settings.set(Setting::devices, "cuda");

@@ -37,7 +37,7 @@ void CpuPlan::mark_mask(const Attention& op, const RunOptions& options) {
     options.threads.parallel_ranges(map_.rows(), kLeastMaskValues / map_.keys(),
                                     [&](int64_t first, int64_t end) {
                                         for (int64_t row = first; row < end; ++row)
-                                            kernels_.mark_row(*op.mask, map_.keys(), map_.row(row));
+                                            kernels_.mark_row(op, map_.keys(), map_.row(row));
                                     });
 }
 
@@ -56,6 +56,13 @@ void CpuPlan::make(const Attention& op, const RunOptions& options) {
     Arena measure;
     lay_out_workspace(op, measure);
     workspace_bytes_ = measure.used();
+}
+
+int64_t CpuPlan::own_bytes() const {
+    const auto bytes_of = [](const auto&... lists) { return (std::span(lists).size_bytes() + ...); };
+    return map_.rows() * map_.blocks() * int64_t{sizeof(uint64_t)} +
+           static_cast<int64_t>(
+               bytes_of(plan_.tokens, plan_.marks, plan_.bands, plan_.tiles, plan_.spans, span_states_));
 }
 
 void CpuPlan::refit(const Attention& op) { refit_plan(op, plan_); }
@@ -99,7 +106,10 @@ int64_t CpuPlan::run_spans(const Attention& op, int worker) {
             const Tile& tile = plan_.tiles[plan_.spans[index].tile];
             const bool whole = tile.spans == 1;
             run_span(op, self, plan_.spans[index], whole ? self.whole : span_states_[index]);
-            if (whole) redone += kernels_.finish_rows(op, plan_, tile, {&self.whole, 1}, 0, tile.rows());
+            Arena arena(self.scratch);
+            if (whole)
+                redone +=
+                    kernels_.finish_rows(op, map_, plan_, tile, {&self.whole, 1}, 0, tile.rows(), arena);
         }
     }
     return redone;
@@ -114,17 +124,23 @@ int64_t CpuPlan::merge_splits(const Attention& op, const Threads& threads) {
         most_spans = std::max(most_spans, tile.spans);
     }
     std::atomic<int64_t> redone = 0;
-    threads.parallel_ranges(
-        rows, kLeastMergeValues / (most_spans * op.value_size()), [&](int64_t first, int64_t end) {
-            int64_t before = 0;
-            for (const Tile& tile : plan_.tiles) {
-                if (tile.spans > 1 && before < end && before + tile.rows() > first) {
-                    const auto states = std::span(span_states_).subspan(tile.first_span, tile.spans);
-                    redone += kernels_.finish_rows(op, plan_, tile, states, first - before, end - before);
-                }
-                before += split_rows(tile);
+    // Each part borrows a worker's scratch.
+    const int parts = std::min(threads.parts_for(rows, kLeastMergeValues / (most_spans * op.value_size())),
+                               plan_.workers());
+    threads.parallel_for(parts, [&](int part) {
+        const int64_t first = rows * part / parts;
+        const int64_t end = rows * (part + 1) / parts;
+        int64_t before = 0;
+        for (const Tile& tile : plan_.tiles) {
+            if (tile.spans > 1 && before < end && before + tile.rows() > first) {
+                const auto states = std::span(span_states_).subspan(tile.first_span, tile.spans);
+                Arena arena(workers_[part].scratch);
+                redone +=
+                    kernels_.finish_rows(op, map_, plan_, tile, states, first - before, end - before, arena);
             }
-        });
+            before += split_rows(tile);
+        }
+    });
     return redone;
 }
 

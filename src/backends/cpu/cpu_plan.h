@@ -20,6 +20,9 @@ public:
     void refit(const Attention& op) override;
     Report run(const Attention& op, const Threads& threads, std::byte* workspace) override;
 
+    // About what the marks and the plan need, beside the workspace.
+    int64_t own_bytes() const;
+
     const Plan& plan() const { return plan_; }
     const MaskMap& map() const { return map_; }
 

@@ -38,6 +38,7 @@ struct SpanJob {
     const Span& span;
     RowStates states;  // receives the result
     bool multiplies_bf16;
+    bool keeps_floats = false;  // int16 has proved too coarse for this span
 
     const Tile& tile() const { return plan.tiles[span.tile]; }
     const Band& band() const { return plan.bands[tile().band]; }
@@ -48,14 +49,15 @@ struct KernelSet {
     int low_tile_rows;
     int strip_rows;
     int64_t fast_memory_bytes;
-    void (*mark_row)(const Tensor& mask, int64_t keys, const MaskMap::Row& row);
-    void (*measure_span)(const SpanJob& job, Arena& arena);  // takes what run_span would take
+    void (*mark_row)(const Attention& op, int64_t keys, const MaskMap::Row& row);
+    void (*measure_span)(const SpanJob& job, Arena& arena);  // takes what run_span or finish_rows would
     void (*run_span)(const SpanJob& job, Arena& arena);
     void (*merge_states)(const Tile& tile, const RowStates& into, const RowStates& from);
     // Merges a tile's states in span order, adds the sinks, and writes its rows [first_row, end_row). The
     // first state is used up. Returns how many rows came out non-finite and were redone in float64.
-    int64_t (*finish_rows)(const Attention& op, const Plan& plan, const Tile& tile,
-                           std::span<const RowStates> states, int64_t first_row, int64_t end_row);
+    int64_t (*finish_rows)(const Attention& op, const MaskMap& map, const Plan& plan, const Tile& tile,
+                           std::span<const RowStates> states, int64_t first_row, int64_t end_row,
+                           Arena& arena);
     ProductKernels products;
     bool multiplies_bf16 = false;  // the processor has dot_bf16
 };

@@ -32,8 +32,8 @@ void ProductDriver::group_tokens(const Matmul& op, const std::byte* prepared, in
     }
 }
 
-void ProductDriver::run(const Matmul& op, const Threads& threads, ScratchBuffer& workspace) {
-    if (op.out.empty()) return;
+int64_t ProductDriver::run(const Matmul& op, const Threads& threads, ScratchBuffer& workspace) {
+    if (op.out.empty()) return 0;
     const int64_t row_bytes = prepared_row_bytes(op);
     std::byte* prepared = nullptr;
     std::byte* scratch = nullptr;
@@ -77,6 +77,7 @@ void ProductDriver::run(const Matmul& op, const Threads& threads, ScratchBuffer&
             first = next;
         }
     });
+    return prepared_bytes + threads.count() * kProductScratchBytes;
 }
 
 }  // namespace tilewise::cpu

@@ -12,7 +12,8 @@ class ProductDriver {
 public:
     explicit ProductDriver(const ProductKernels& kernels) : kernels_(kernels) {}
 
-    void run(const Matmul& op, const Threads& threads, ScratchBuffer& workspace);
+    // Returns the bytes of the workspace that it needed.
+    int64_t run(const Matmul& op, const Threads& threads, ScratchBuffer& workspace);
 
 private:
     // Tokens that go through one matrix together.

@@ -62,6 +62,49 @@ TEST_P(Extremes, NanThatARowSeesIsNotSwallowed) {
     }
 }
 
+TEST_P(Extremes, LowestMaskValuesHideKeysUnlessTheyFillTheRow) {
+    for (const auto& lowest :
+         {std::pair{Format::f32, -FLT_MAX}, {Format::f16, -65504.0F}, {Format::bf16, -0x1.fep127F}}) {
+        for (const int64_t heads : {1, 48}) {
+            SCOPED_TRACE(testing::Message() << info(lowest.first).name << ", " << heads << " heads");
+            Problem problem = Problem::ramp({.queries = 2, .keys = 512, .heads = heads});
+            const auto set_mask = [&](int64_t second_tokens_keys) {
+                problem.op.mask = problem.store.make(
+                    lowest.first, {2, 512}, [&](int64_t, int64_t, int64_t token, int64_t key) {
+                        return key < (token == 0 ? 11 : second_tokens_keys) ? 0 : lowest.second;
+                    });
+            };
+            set_mask(0);
+            run(problem.op);
+            EXPECT_NEAR(problem.out(0), 5, 1e-3);
+            EXPECT_NEAR(problem.out(1), 255.5, 0.1);
+
+            set_mask(21);
+            fill(problem.op.v, by_key([](int64_t key) { return key < 21 ? static_cast<float>(key) : NAN; }));
+            EXPECT_GT(run(problem.op).blocks.hidden, 0);
+            EXPECT_NEAR(problem.out(0), 5, 1e-3);
+            EXPECT_NEAR(problem.out(1), 10, 1e-3);
+        }
+    }
+}
+
+TEST_P(Extremes, AnInfiniteValueSpoilsOnlyItsOwnColumn) {
+    if (is_on_gpu()) GTEST_SKIP() << "only the CPU redoes rows";
+    for (const int64_t heads : {1, 48}) {
+        Problem problem = Problem::ramp({.queries = 40, .keys = 300, .heads = heads});
+        problem.op.rules.causal = true;
+        fill(problem.op.v, [](int64_t, int64_t key, int64_t, int64_t i) {
+            return key == 270 && i == 3 ? kInfinity : static_cast<float>(key);
+        });
+        EXPECT_EQ(run(problem.op).rows_redone, 30 * heads);
+        for (int64_t token = 0; token < 40; ++token) {
+            const float mean = static_cast<float>(260 + token) / 2;
+            EXPECT_NEAR(problem.out(token, heads - 1, 4), mean, 1e-3);
+            EXPECT_FLOAT_EQ(problem.out(token, heads - 1, 3), token < 10 ? mean : kInfinity);
+        }
+    }
+}
+
 TEST_P(Extremes, SinksFarFromTheScores) {
     for (const float sink : {-kInfinity, -1e30F, 1e30F}) {
         Problem problem({.keys = 100, .heads = 2});

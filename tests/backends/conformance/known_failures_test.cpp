@@ -75,7 +75,7 @@ TEST_P(KnownFailures, EmptySplitsMergeToAnEmptyRow) {
 }
 
 // pytorch/pytorch#109517
-TEST_P(KnownFailures, LowestFiniteMaskIsAddedAndHidesNothing) {
+TEST_P(KnownFailures, ARowOfOnlyLowestMaskValuesHidesNothing) {
     for (const auto& lowest : {std::pair{Format::f16, -65504.0F}, std::pair{Format::f32, -FLT_MAX}}) {
         expect_outputs(
             [&](int64_t heads) {

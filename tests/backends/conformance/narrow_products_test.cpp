@@ -70,6 +70,30 @@ TEST_P(NarrowProducts, AHugeValueWithNoWeightCostsTheOthersNothing) {
     });
 }
 
+// One block of each row is 30,000 times as large as the other, which alone decides the result.
+TEST_P(NarrowProducts, AFaintBlockKeepsItsPrecision) {
+    const auto with_first_block = [](float factor) -> Filler {
+        return [=, values = noise(5, 1.0F)](int64_t batch, int64_t row, int64_t head, int64_t i) {
+            return values(batch, row, head, i) * (i < kQuantBlock ? factor : 1);
+        };
+    };
+    for (const auto& tensors : {std::pair{&Attention::q, &Attention::k}, {&Attention::k, &Attention::q}}) {
+        for_each_kernel(64, [&](Problem& problem) {
+            fill(problem.op.*tensors.first, with_first_block(3e4F));
+            fill(problem.op.*tensors.second, with_first_block(0));
+            EXPECT_TRUE(runs_accurately(problem.op));
+        });
+    }
+    for_each_kernel(64, [&](Problem& problem) {
+        fill(problem.op.v, with_first_block(0));
+        run(problem.op);
+        const float without_outliers = problem.out(0, 0, 40);
+        fill(problem.op.v, with_first_block(3e4F));
+        run(problem.op);
+        EXPECT_NEAR(problem.out(0, 0, 40), without_outliers, 1e-3);
+    });
+}
+
 TEST_P(NarrowProducts, QueriesAndCachesOfAnyScale) {
     for (const float scale : {0.0F, 1e-42F, 1e-20F, 1e30F}) {
         for_each_kernel(64, [&](Problem& problem) {

@@ -45,6 +45,7 @@ TEST_P(Plans, MadeAheadDoWhatTheCallDoes) {
     EXPECT_TRUE(rc::check([&] {
         Batch batch = random_batch(random_sequences());
         batch.op.batch_invariant = one_in(4);
+        batch.op.constant_mask = true;
         const int threads = pick_threads();
         const Report direct = run(batch.op, threads);
         const std::vector<uint32_t> expected = batch.bits();

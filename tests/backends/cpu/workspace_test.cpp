@@ -1,4 +1,5 @@
-#include "backends/cpu/cpu_plan.h"
+#include "backends/cpu/cpu_backend.h"
+#include "support/allocations.h"
 #include "support/problem.h"
 
 namespace tilewise::test {
@@ -29,6 +30,40 @@ TEST(Workspace, NeverHoldsACopyOfTheCache) {
         const int64_t short_context = footprint(1, 2048, format).workspace;
         EXPECT_LE(footprint(1, 131'072, format).workspace, short_context + 32'768) << info(format).name;
     }
+}
+
+TEST(Workspace, APaddingMaskWithAWindowIsMarkedInLinearMemory) {
+    const auto marks = [](int64_t tokens) {
+        Problem problem({.queries = tokens, .keys = tokens, .key_size = 8});
+        problem.op.mask = problem.store.make(Format::f16, {1, tokens}, constant(0));
+        problem.op.rules = {.causal = true, .window_left = 128};
+        cpu::CpuPlan plan(cpu::best_kernels());
+        plan.make(problem.op, {});
+        return plan.plan().marks.size();
+    };
+    EXPECT_LE(marks(40'960), 12 * marks(4096));
+}
+
+TEST(Workspace, IsGivenBackOnceTheCallsHaveBecomeSmall) {
+    constexpr int64_t kTokens = 2400;
+    constexpr int64_t kInputs = 4096;
+    TensorStore store;
+    Matmul large{store.make(Format::f32, {1, kInputs}, constant(1)),
+                 store.make(Format::f32, {1, kInputs}, constant(1)),
+                 store.make(Format::f32, {kTokens, 1}, constant(0))};
+    large.x.shape[2] = kTokens;
+    const Problem small({.keys = 4});
+    cpu::CpuBackend backend;
+    const auto allocates_again_after = [&](int small_calls) {
+        backend.run(small.op, {});
+        backend.multiply(large, Threads(1));
+        for (int call = 0; call < small_calls; ++call) backend.run(small.op, {});
+        const int64_t before = allocations();
+        backend.multiply(large, Threads(1));
+        return allocations() > before;
+    };
+    EXPECT_FALSE(allocates_again_after(10));
+    EXPECT_TRUE(allocates_again_after(100));
 }
 
 TEST(Workspace, RulesNeedNoMaskMap) {

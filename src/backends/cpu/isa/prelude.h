@@ -20,7 +20,6 @@
 
 #include "backends/cpu/kernel_set.h"
 #include "backends/cpu/key_walker.h"
-#include "core/exact_row.h"
 #include "core/weight_blocks.h"
 
 #define TILEWISE_PRAGMA(words) _Pragma(#words)

@@ -19,13 +19,15 @@ inline void measure_span(const SpanJob& job, Arena& arena) {
     } else {
         const TallTile tile(job, arena);
     }
+    const CarefulRows rows(job.op, job.map, arena);
 }
 
 inline void run_span(const SpanJob& job, Arena& arena) {
-    if (job.tile().kind == TileKind::low) {
-        LowTile(job, arena).run();
-    } else {
-        TallTile(job, arena).run();
+    SpanJob attempt = job;
+    for (bool is_done = false; !is_done; attempt.keeps_floats = true) {
+        Arena scratch = arena;
+        is_done = job.tile().kind == TileKind::low ? LowTile(attempt, scratch).run()
+                                                   : TallTile(attempt, scratch).run();
     }
 }
 

@@ -1,6 +1,7 @@
 // From the mergeable states of a tile's spans to its output rows.
 #pragma once
 
+#include "backends/cpu/kernels/careful_rows.h"
 #include "backends/cpu/kernels/prefetcher.h"
 #include "backends/cpu/simd/shorts.h"
 
@@ -49,14 +50,17 @@ inline void merge_states(const Tile& tile, const RowStates& into, const RowState
     for (int64_t row = 0; row < tile.rows(); ++row) merge_row(into, from, row);
 }
 
-inline int64_t finish_rows(const Attention& op, const Plan& plan, const Tile& tile,
-                           std::span<const RowStates> states, int64_t first_row, int64_t end_row) {
+inline int64_t finish_rows(const Attention& op, const MaskMap& map, const Plan& plan, const Tile& tile,
+                           std::span<const RowStates> states, int64_t first_row, int64_t end_row,
+                           Arena& arena) {
+    CarefulRows careful(op, map, arena);
     int64_t redone = 0;
     plan.for_each_row(op, tile, [&](int64_t row, int64_t /*place*/, RowIndex index) {
         if (row < first_row || row >= end_row || finish_row(op, states, row, index)) return;
-        write_exact_row(op, index);
+        careful.add(index);
         ++redone;
     });
+    careful.flush();
     return redone;
 }
 

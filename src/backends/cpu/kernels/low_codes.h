@@ -23,11 +23,12 @@ TILEWISE_INLINE Words level_of_field(Words codes, int field) {
 }
 
 // In place: int16 in the order in which code_scores meets the keys' codes, and then the float that 1 stands
-// for.
+// for. Returns whether that is fine enough.
 template <Format F>
-void round_query(float* query, int64_t size) {
+bool round_query(float* query, int64_t size) {
     const Floats unit = largest_in(query, size) / kMostShort;
     const Floats factor = per_unit(unit);
+    const bool is_fine = !has_faint_block(query, size, unit[0]);
     for (int64_t first = 0; first < size; first += kQuantBlock) {
         std::array<uint32_t, kQuantBlock> rounded;
         for (int i = 0; i < kQuantBlock; i += kLanes) {
@@ -44,6 +45,7 @@ void round_query(float* query, int64_t size) {
         std::memcpy(query + first / 2, &ordered, sizeof ordered);
     }
     query[size / 2] = unit[0];
+    return is_fine;
 }
 
 // As float_scores. A key lies in each lane, so that a block's scales are one vector and no lanes are summed.
@@ -92,8 +94,9 @@ public:
     ValueScales(Arena& arena, const Tensor& cache)
         : halves_(arena.take<uint16_t>(cache.shape[3] / kQuantBlock * kMaxChunkKeys)) {}
 
+    // Returns the slots with a faint block, whose scale would leave a weight too few levels.
     template <Format F>
-    void read(HeadRows values) {
+    uint64_t read(HeadRows values) {
         const int64_t blocks = values.size / kQuantBlock;
         for (int64_t block = 0; block < blocks; ++block) {
             uint16_t* halves = halves_ + block * kMaxChunkKeys;
@@ -102,12 +105,20 @@ public:
                 halves[slot] = read_unaligned<uint16_t>(values[slot] + block * kBlockBytes<F>);
             std::fill(halves + values.count, halves + kMaxChunkKeys, 0);
         }
+        uint64_t faint = 0;
         for (int slot = 0; slot < kMaxChunkKeys; slot += kLanes) {
             Floats largest{};
-            for (int64_t block = 0; block < blocks; ++block)
-                largest = larger_magnitude(largest, of(block, slot));
+            Floats least = splat(kInfinity);
+            for (int64_t block = 0; block < blocks; ++block) {
+                const Floats scale = abs(of(block, slot));
+                largest = larger_magnitude(largest, scale);
+                least = select(scale > 0, min(scale, least), least);
+            }
             largest_[slot / kLanes] = largest;
+            faint |= lane_bits((least * (kMostShort / kLeastBlockLevels) < largest) & (largest < kInfinity))
+                     << slot;
         }
+        return faint;
     }
 
     TILEWISE_INLINE Floats of(int64_t block, int slot) const {

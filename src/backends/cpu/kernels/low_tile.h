@@ -34,10 +34,10 @@ TILEWISE_INLINE void with_low_format(Format format, Body&& body) {
 
 // K or V, as the low tile reads it.
 struct LowCache {
-    LowCache(const Attention& op, const Tensor& cache, int64_t values)
+    LowCache(const SpanJob& job, const Tensor& cache, int64_t values)
         : tensor(cache), size(round_up(values, kLanes)) {
-        const bool joined = op.qv && &cache == &op.k;
-        if (!is_float(cache.format) && !may_round_to_shorts(op, cache)) return;
+        const bool joined = job.op.qv && &cache == &job.op.k;
+        if (!is_float(cache.format) && !may_round_to_shorts(job, cache)) return;
         if (joined || !cache.has_packed_rows() || values != size) return;
         with_low_format(cache.format, [&](auto known) { in_place = true, format = known; });
     }
@@ -61,11 +61,12 @@ public:
           out_{job.states.out, job.states.stride},
           weights_(arena.take<float>(tile_.rows() * kMaxChunkKeys)),
           sums_(arena.take<Floats>(tile_.rows())),
-          keys_(job.op, job.op.k, score_size(job.op)),
-          values_(job.op, job.op.v, job.op.value_size()),
+          keys_(job, job.op.k, score_size(job.op)),
+          values_(job, job.op.v, job.op.value_size()),
           value_scales_(arena, job.op.v) {}
 
-    void run() {
+    // Returns false if the span must be run again with `keeps_floats`.
+    bool run() {
         start_rows();
         bool first = true;
         reader_.for_each_chunk([&](const KeyChunk& chunk, const KeyChunk& next) {
@@ -81,14 +82,16 @@ public:
 
         for (int64_t row = 0; row < tile_.rows(); ++row) job_.states.sum[row] = sum_lanes(sums_[row]);
         reader_.quarantine.spoil_poisoned_rows();
+        return !reader_.has_given_up();
     }
 
 private:
     void start_rows() {
         job_.plan.for_each_row(job_.op, tile_, [&](int64_t row, int64_t /*place*/, RowIndex index) {
             reader_.read_query(index, queries_[row]);
-            with_format<Format::q8_0, Format::q4_0>(
-                keys_.format, [&](auto format) { round_query<format.value>(queries_[row], keys_.size); });
+            with_format<Format::q8_0, Format::q4_0>(keys_.format, [&](auto format) {
+                if (!round_query<format.value>(queries_[row], keys_.size)) reader_.give_up_shorts();
+            });
             job_.states.max[row] = kNoScore;
             sums_[row] = Floats{};
         });
@@ -200,7 +203,8 @@ private:
         with_low_format(values_.format, [&](auto format) {
             constexpr Format kFormat = format.value;
             reader_.quarantine.screen<kFormat>(chunk, head, values.size, own_rows_);
-            if constexpr (!is_float(kFormat)) value_scales_.read<kFormat>(values);
+            if constexpr (!is_float(kFormat))
+                reader_.note_coarse_cells(chunk, head, value_scales_.read<kFormat>(values));
             for_each_piece<kLowRegisterRows>(head_rows_, [&](int start, auto rows) {
                 const int64_t row = head * head_rows_ + start;
                 float* weights = weights_ + row * kMaxChunkKeys;

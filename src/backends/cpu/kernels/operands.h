@@ -14,13 +14,30 @@ enum class Operands {
 };
 
 // A log-sum-exp is promised to float32's precision, so a call that asks for one rounds nothing.
-inline bool may_round_to_shorts(const Attention& op, const Tensor& cache) {
-    return info(cache.format).quantized() && !op.lse;
+inline bool may_round_to_shorts(const SpanJob& job, const Tensor& cache) {
+    return info(cache.format).quantized() && !job.op.lse && !job.keeps_floats;
+}
+
+// A row has one unit as int16, which follows its largest value. A block is faint if that would round it more
+// coarsely than q8_0 does, with its 127 levels.
+constexpr float kLeastBlockLevels = 127;
+
+inline bool has_faint_block(const float* row, int64_t size, float unit) {
+    bool found = false;
+    for (int64_t first = 0; first < size; first += kQuantBlock) {
+        Floats largest{};
+        TILEWISE_UNROLL
+        for (int i = 0; i < kQuantBlock; i += kLanes)
+            largest = larger_magnitude(largest, load(row + first + i));
+        found = found || (lane_bits(largest < kLeastBlockLevels * unit) == low_bits(kLanes) &&
+                          lane_bits(largest > 0) != 0);
+    }
+    return found && unit < kInfinity;
 }
 
 // bf16 products serve only where `beside`, the queries or the output, has no more bits either.
 inline Operands operands_for(const SpanJob& job, const Tensor& cache, const Tensor& beside) {
-    if (kHasShortDots && may_round_to_shorts(job.op, cache)) return Operands::shorts;
+    if (kHasShortDots && may_round_to_shorts(job, cache)) return Operands::shorts;
     const bool halves = cache.format == Format::bf16 && beside.format == Format::bf16;
     return kHasBf16Dots && job.multiplies_bf16 && halves ? Operands::bf16 : Operands::floats;
 }
@@ -65,10 +82,14 @@ inline int64_t words_in(Operands operands, int64_t size) {
     return operands == Operands::floats ? size : round_up(size, int64_t{2} * kLanes) / 2;
 }
 
-// Turns a query or a key, padded with zeros to whole vectors, into pairs, perhaps in place. Returns the float
-// that 1 stands for.
+struct Rounding {
+    float unit;  // the float that 1 stands for
+    bool is_coarse;
+};
+
+// Turns a query or a key, padded with zeros to whole vectors, into pairs, perhaps in place.
 template <Operands O>
-float pair_within_row(const float* row, int64_t size, float* pairs) {
+Rounding pair_within_row(const float* row, int64_t size, float* pairs) {
     Floats unit = splat(1);
     if constexpr (O == Operands::shorts) {
         // The product of two such lengths, and so any dot product, fits int32.
@@ -82,12 +103,13 @@ float pair_within_row(const float* row, int64_t size, float* pairs) {
         }
         unit *= std::max(1.0F, std::sqrt(sum_lanes(squares)) * (1 / kMostLength));
     }
+    const bool is_coarse = O == Operands::shorts && has_faint_block(row, size, unit[0]);
     const Floats factor = per_unit(unit);
     for (int64_t i = 0; i < size; i += int64_t{2} * kLanes) {
         const Floats high = i + kLanes < size ? load(row + i + kLanes) : Floats{};
         store(pairs + i / 2, make_pairs<O>(load(row + i), factor, high, factor));
     }
-    return unit[0];
+    return {unit[0], is_coarse};
 }
 
 // A row's weights add up to at most the first, and V stays within the second, so their dot product fits

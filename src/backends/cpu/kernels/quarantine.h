@@ -32,9 +32,14 @@ public:
             rows[slot] = reinterpret_cast<const std::byte*>(kZeroRow.data());
             bad |= uint64_t{1} << slot;
         }
+        poison(chunk, kv_head, bad);
+    }
+
+    // The tokens that see one of these slots.
+    void poison(const KeyChunk& chunk, int64_t kv_head, uint64_t slots) {
         const int64_t tokens = job_.tile().tokens;
-        for (int64_t place = 0; bad != 0 && place < tokens; ++place) {
-            if ((chunk.seen_by(place) & bad) != 0) poisoned_[kv_head * tokens + place] = true;
+        for (int64_t place = 0; slots != 0 && place < tokens; ++place) {
+            if ((chunk.seen_by(place) & slots) != 0) poisoned_[kv_head * tokens + place] = true;
         }
     }
 

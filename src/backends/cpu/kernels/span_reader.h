@@ -32,6 +32,16 @@ public:
         return static_cast<float>(scale_ * job_.op.product_descale(row));
     }
 
+    // The span must start again in float32.
+    void give_up_shorts() { has_given_up_ = true; }
+    bool has_given_up() const { return has_given_up_; }
+
+    // For cells that int16 rounds too coarsely. A token that sees none of them must keep its bits.
+    void note_coarse_cells(const KeyChunk& chunk, int64_t kv_head, uint64_t slots) {
+        if ((slots & chunk.seen_by_all) != 0) give_up_shorts();
+        quarantine.poison(chunk, kv_head, slots);
+    }
+
     // Calls step(chunk, the next chunk) for each chunk. After the last, the next one is empty.
     template <class Step>
     void for_each_chunk(Step step) {
@@ -41,7 +51,7 @@ public:
         value_panel.clear_padding();
         walker_.start();
         walker_.next(chunks_[0]);
-        for (size_t now = 0; chunks_[now].count > 0; now ^= 1) {
+        for (size_t now = 0; chunks_[now].count > 0 && !has_given_up_; now ^= 1) {
             walker_.next(chunks_[now ^ 1]);
             rules.enter(chunks_[now]);
             step(chunks_[now], chunks_[now ^ 1]);
@@ -68,6 +78,7 @@ private:
     double scale_;
     KeyWalker walker_;
     std::array<KeyChunk, 2> chunks_;
+    bool has_given_up_ = false;
 };
 
 }  // namespace tilewise::cpu::TILEWISE_ISA

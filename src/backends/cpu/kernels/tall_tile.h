@@ -32,7 +32,8 @@ public:
           sums_(arena.take<Floats>(vectors_)),
           scores_(arena.take<Floats>(int64_t{kMaxChunkKeys + kSpareSlots} * kStripVectors)) {}
 
-    void run() {
+    // Returns false if the span must be run again with `keeps_floats`.
+    bool run() {
         job_.plan.for_each_row(job_.op, job_.tile(), [&](int64_t row, int64_t /*place*/, RowIndex index) {
             indices_[row] = index;
         });
@@ -47,6 +48,7 @@ public:
         });
         for_each_piece<kStripVectors>(vectors_, [&](int first, int vectors) { end_strip(first, vectors); });
         reader_.quarantine.spoil_poisoned_rows();
+        return !reader_.has_given_up();
     }
 
 private:
@@ -68,7 +70,7 @@ private:
     }
 
     // Returns the float that 1 stands for.
-    float read_query(RowIndex index, float* query) const {
+    float read_query(RowIndex index, float* query) {
         float unit = 1;
         with_operands(key_operands_, [&](auto operands) {
             if constexpr (operands.value == Operands::bf16) {
@@ -78,8 +80,11 @@ private:
             } else {
                 reader_.read_query(index, query);
             }
-            if constexpr (operands.value != Operands::floats)
-                unit *= pair_within_row<operands.value>(query, key_stride_, query);
+            if constexpr (operands.value != Operands::floats) {
+                const Rounding rounding = pair_within_row<operands.value>(query, key_stride_, query);
+                unit *= rounding.unit;
+                if (rounding.is_coarse) reader_.give_up_shorts();
+            }
         });
         return unit;
     }
@@ -135,32 +140,47 @@ private:
         reader_.key_panel.widen(keys_.rows, chunk.count);
         if (job_.op.qv) reader_.key_panel.widen_beside(job_.op.v, values_.rows, chunk.count);
         with_operands(key_operands_, [&](auto operands) {
-            if constexpr (operands.value != Operands::floats) pair_keys<operands.value>(chunk.count);
+            if constexpr (operands.value != Operands::floats)
+                reader_.note_coarse_cells(chunk, 0, pair_keys<operands.value>(chunk.count));
         });
         reader_.value_panel.widen(values_.rows, chunk.count);
         reader_.quarantine.screen<Format::f32>(chunk, 0, value_stride_, values_.rows);
         with_operands(value_operands_, [&](auto operands) {
-            if constexpr (operands.value != Operands::floats) pair_values<operands.value>(chunk.count);
+            if constexpr (operands.value != Operands::floats)
+                reader_.note_coarse_cells(chunk, 0, pair_values<operands.value>(chunk.count));
         });
     }
 
+    // Both return the slots that were rounded too coarsely.
     template <Operands O>
-    void pair_keys(int count) {
+    uint64_t pair_keys(int count) {
+        uint64_t coarse = 0;
         for (int slot = 0; slot < count; ++slot) {
-            keys_.units[slot] = pair_within_row<O>(keys_.floats(slot), key_stride_, key_pairs_[slot]);
+            const Rounding rounding = pair_within_row<O>(keys_.floats(slot), key_stride_, key_pairs_[slot]);
+            keys_.units[slot] = rounding.unit;
+            coarse |= uint64_t{rounding.is_coarse} << slot;
             keys_.rows[slot] = reinterpret_cast<const std::byte*>(key_pairs_[slot]);
         }
         fill_spare_slots(keys_.rows, count);
+        return coarse;
     }
 
     template <Operands O>
-    void pair_values(int count) {
+    uint64_t pair_values(int count) {
+        uint64_t coarse = 0;
         for (int slot = 0; slot < count; slot += 2) {
             const float* second = slot + 1 < count ? values_.floats(slot + 1) : kZeroRow.data();
             pair_across_rows<O>(values_.floats(slot), second, value_stride_, value_pairs_[slot / 2],
                                 &values_.units[slot]);
+            if constexpr (O == Operands::shorts) {
+                coarse |= uint64_t{has_faint_block(values_.floats(slot), value_stride_, values_.units[slot])}
+                          << slot;
+                coarse |= uint64_t{has_faint_block(second, value_stride_, values_.units[slot + 1])}
+                          << (slot + 1);
+            }
             values_.rows[slot / 2] = reinterpret_cast<const std::byte*>(value_pairs_[slot / 2]);
         }
+        return coarse;
     }
 
     // Starts on a cache's rows, to be done with them after a product of this many columns for each strip.
