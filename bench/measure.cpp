@@ -42,9 +42,8 @@ void warn_if_imitated(const Backend& backend) {
 }
 
 double median(std::vector<double> values) {
-    const auto middle = values.begin() + static_cast<int64_t>(values.size() / 2);
-    std::nth_element(values.begin(), middle, values.end());
-    return *middle;
+    std::ranges::sort(values);
+    return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
 Measurement measure(const Case& shape, Backend& backend, const RunOptions& options, const Floor& floor,

@@ -61,7 +61,13 @@ int disable(const std::string& name) {
     fs::path folder =
         ollama_kind(program) != Ollama::no ? ollama_folder(program) : fs::canonical(program).parent_path();
     std::error_code error;
-    if (!fs::exists(folder / LAUNCH_DROP_IN_FILE, error)) folder = inspect_host(program).variant_folder;
+    if (!fs::exists(folder / LAUNCH_DROP_IN_FILE, error)) {
+        const HostVerdict verdict = inspect_host(program);
+        if (verdict.kind == HostVerdict::Kind::wrapper)
+            throw std::runtime_error(
+                text("cannot disable ", name, ": ", verdict.detail, "; name the program that it starts"));
+        folder = verdict.variant_folder;
+    }
     const fs::path drop_in = folder / LAUNCH_DROP_IN_FILE;
     error.clear();
     const bool removed = !folder.empty() && fs::remove(drop_in, error);

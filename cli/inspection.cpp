@@ -65,6 +65,8 @@ std::map<std::string, std::string> ask_host(const std::filesystem::path& program
 
     std::map<std::string, std::string> answers;
     for (std::string line; std::getline(lines, line);) {
+        if (line.find("error while loading shared libraries") != std::string::npos)
+            answers["obstacle"] = line;
         if (!line.starts_with(LAUNCH_ANSWER)) continue;
         line.erase(0, std::string_view(LAUNCH_ANSWER).size());
         const size_t space = line.find(' ');
@@ -97,6 +99,10 @@ HostVerdict inspect_host(const std::filesystem::path& program) {
         return {Kind::declined,
                 "it is a static program, with ggml linked into it; build it with -DBUILD_SHARED_LIBS=ON"};
     }
+    // With file capabilities, which Ollama advises for Vulkan, a program ignores a preload. This one needs
+    // none.
+    if (answers.empty() && ollama_kind(program) == Ollama::with_own_ggml)
+        return {Kind::served, "if it passes the probe when it loads a model", ollama_folder(program)};
     const bool served = answers.contains("served");
     answers.try_emplace("obstacle", "it does not start with a preloaded library");
     return {served ? Kind::served : Kind::declined, answers[served ? "served" : "obstacle"],

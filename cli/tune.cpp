@@ -66,6 +66,7 @@ bool tune_hosts(const std::vector<std::filesystem::path>& programs, std::vector<
                 std::string& obstacles) {
     if (programs.empty())
         obstacles += "; no llama.cpp or Ollama is on PATH, so name one: tilewise tune PROGRAM";
+    bool timed_any = false;
     std::set<std::string> measured;  // programs of one build share their CPU back end
     for (const std::filesystem::path& program : programs) {
         const HostVerdict verdict = inspect_host(program);
@@ -74,13 +75,22 @@ bool tune_hosts(const std::vector<std::filesystem::path>& programs, std::vector<
             continue;
         }
         if (!measured.insert(verdict.cpu_features).second) continue;
-        const TunedHost tuned = measure(program, verdict);
-        std::erase_if(hosts, [&](const TunedHost& earlier) {
-            return earlier.kernels == tuned.kernels && earlier.ggml_features == tuned.ggml_features;
+        TunedHost tuned = measure(program, verdict);
+        if (tuned.takes.empty()) {
+            obstacles += text("; ", program.string(), ": no format could be timed");
+            continue;
+        }
+        timed_any = true;
+        const auto earlier = std::ranges::find_if(hosts, [&](const TunedHost& host) {
+            return host.kernels == tuned.kernels && host.ggml_features == tuned.ggml_features;
         });
+        if (earlier != hosts.end()) {
+            tuned.takes.merge(earlier->takes);  // for the formats that could not be timed now
+            hosts.erase(earlier);
+        }
         hosts.push_back(tuned);
     }
-    return !measured.empty();
+    return timed_any;
 }
 
 bool tune_gpus(const Settings& settings, std::vector<TunedGpu>& gpus, std::string& obstacles) {

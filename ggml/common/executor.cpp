@@ -24,6 +24,11 @@ Executor::Executor(Team& team) {
     threads_.set_runner(Team::parallel_for, &team);
 }
 
+void Executor::yield_gpus() {
+    if (!settings().names(tilewise::Device::cuda) && !settings().names(tilewise::Device::vulkan))
+        context_.set(TILEWISE_SETTING_DEVICES, "cpu");
+}
+
 const char* Executor::why_not_attention(const Node& node) {
     const AttentionNode attention(node);
     if (attention.obstacle() != nullptr) return attention.obstacle();

@@ -13,6 +13,9 @@ public:
 
     BatchHint& hint() { return hint_; }
 
+    // Leaves the GPUs alone unless the user has named one, whatever `tilewise tune` found.
+    void yield_gpus();
+
     // Null if it can run this attention. Valid until the thread's next call into the engine.
     const char* why_not_attention(const Node& node);
 

@@ -17,6 +17,7 @@ void Guest::run_stand_in(Node* node, int thread, int threads, void* guest) {
     Guest& self = *static_cast<Guest*>(guest);
     const auto& stand_in = *reinterpret_cast<const StandIn*>(node);
     if (thread > 0) return self.team_.help_with(stand_in.job);
+    self.team_.set_size(threads);
     if (self.status_ == Status::success) self.status_ = self.executor_.compute(*stand_in.original, threads);
     self.team_.finish(stand_in.job);
 }

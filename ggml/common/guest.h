@@ -20,6 +20,7 @@ public:
     // swapped in place, since a copy of the graph would lose the use counts that ggml's fusions need.
     Status compute(Graph* split, int64_t hosts_hint, const std::function<Status()>& run_on_cpu);
 
+    void yield_gpus() { executor_.yield_gpus(); }
     void say_farewell() { tally_.log_news(); }
 
 private:

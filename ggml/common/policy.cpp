@@ -51,7 +51,9 @@ const char* Policy::why_not_in_any_buffer(const Node& matmul) const {
 
 const char* Policy::why_not_matmul(const Node& node) const {
     if (const char* reason = why_not_in_any_buffer(node)) return reason;
-    return is_in_plain_memory(weights_of(node)) ? nullptr : "repacked beside a GPU or BLAS; try --no-repack";
+    return is_in_plain_memory(weights_of(node))
+               ? nullptr
+               : "repacked beside a GPU or BLAS; try --no-repack or --repack 0";
 }
 
 bool Policy::claims_from_repacking(Device* cpu, const Node& node) const {

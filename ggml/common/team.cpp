@@ -1,13 +1,21 @@
 #include "common/team.h"
 
+#include <sched.h>
+
 #include <thread>
 
 namespace tilewise::ggml {
 namespace {
 
-// Some tens of microseconds, which covers the leader's planning. After that, whoever is waited for may need
-// the core.
-constexpr int kSpinsBeforeYielding = 1000;
+// A yield beside a busy process loses a whole time slice, which every other thread then waits for. So, as in
+// GNU OpenMP, a thread spins for some milliseconds, unless the team's own threads must share cores.
+constexpr int kSpinsOnOwnCore = 300'000;
+constexpr int kSpinsOnSharedCore = 1000;
+
+int usable_cores() {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
+}
 
 void relax() {
 #ifdef __x86_64__
@@ -30,13 +38,19 @@ void Team::work_until(Done done) {
             task_(data_, count_ - left);
             unfinished_.fetch_sub(1, std::memory_order_release);
             spins = 0;
-        } else if (spins < kSpinsBeforeYielding) {
+        } else if (spins <
+                   (shares_cores_.load(std::memory_order_relaxed) ? kSpinsOnSharedCore : kSpinsOnOwnCore)) {
             ++spins;
             relax();
         } else {
             std::this_thread::yield();
         }
     }
+}
+
+void Team::set_size(int threads) {
+    static const int cores = usable_cores();
+    shares_cores_.store(threads > cores, std::memory_order_relaxed);
 }
 
 void Team::parallel_for(void* team, int32_t count, Threads::Task task, void* data) {

@@ -9,6 +9,8 @@ namespace tilewise::ggml {
 
 class Team {
 public:
+    void set_size(int threads);
+
     // A tilewise_parallel_for, for the leading thread. It takes tasks too.
     static void parallel_for(void* team, int32_t count, Threads::Task task, void* data);
 
@@ -25,7 +27,8 @@ private:
     void* data_ = nullptr;
     int32_t count_ = 0;
 
-    // Idle threads poll these two, and the leader the third.
+    // Idle threads poll these three, and the leader the fourth.
+    std::atomic<bool> shares_cores_{true};
     std::atomic<int32_t> unclaimed_{0};
     std::atomic<int64_t> finished_job_{0};
     alignas(kCacheLine) std::atomic<int32_t> unfinished_{0};

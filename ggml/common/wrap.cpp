@@ -72,6 +72,8 @@ Backend* start_backend(Device* device, const char* parameters) {
         WrappedBackend& wrapped = wrapping->backends.try_emplace(backend, wrapping->policy).first->second;
         wrapped.compute = std::exchange(compute, wrapping->dialect.compute_hook());
         wrapped.free = std::exchange(backend->free, free_backend);
+        // A host with a GPU has sized its use of it, and has chosen what stays on the CPU.
+        if (wrapping->dialect.has_gpu()) wrapped.guest.yield_gpus();
         return backend;
     });
 }

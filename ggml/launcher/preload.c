@@ -13,12 +13,17 @@
 
 static char plugin_path[PATH_MAX + sizeof LAUNCH_PLUGIN_FILE];
 
-/* The plugin lies beside this library. Returns null, having said why, if it cannot be loaded. */
-static void* plugin_function(const char* name, const char* complaint) {
+/* The plugin lies beside this library. */
+static const char* find_plugin(void) {
     Dl_info self;
     if (dladdr(plugin_path, &self) != 0 && realpath(self.dli_fname, plugin_path) != NULL)
         memcpy(strrchr(plugin_path, '/') + 1, LAUNCH_PLUGIN_FILE, sizeof LAUNCH_PLUGIN_FILE);
-    void* plugin = dlopen(plugin_path, RTLD_NOW | RTLD_LOCAL);
+    return plugin_path;
+}
+
+/* Returns null, having said why, if the plugin cannot be loaded. */
+static void* plugin_function(const char* name, const char* complaint) {
+    void* plugin = dlopen(find_plugin(), RTLD_NOW | RTLD_LOCAL);
     void* function = plugin != NULL ? dlsym(plugin, name) : NULL;
     if (function == NULL) fprintf(stderr, "%sthe plugin cannot be loaded: %s\n", complaint, dlerror());
     return function;
@@ -30,11 +35,14 @@ static int has_ggml(void) {
            dlsym(RTLD_DEFAULT, "ggml_backend_load") != NULL;
 }
 
+static int has_backends(void) {
+    return ((size_t(*)(void))dlsym(RTLD_DEFAULT, "ggml_backend_reg_count"))() > 0;
+}
+
 /* The plugin needs the CPU's. And llama.cpp loads them only if it finds none registered. */
 static void load_hosts_backends(void) {
-    size_t (*backend_count)(void) = (size_t(*)(void))dlsym(RTLD_DEFAULT, "ggml_backend_reg_count");
     void (*load_all)(void) = (void (*)(void))dlsym(RTLD_DEFAULT, "ggml_backend_load_all");
-    if (backend_count() == 0) load_all();
+    if (!has_backends()) load_all();
 }
 
 /* Returns a LaunchScore. The Python package calls this too. */
@@ -69,6 +77,12 @@ __attribute__((constructor)) static void register_before_main(void) {
     if (question != NULL) {
         inspect(question);
         _exit(0);
+    }
+    /* A host that has yet to load its back ends then loads this one last. If they were loaded for it, an
+     * older ggml would register each twice. The variable holds one library, which may be the user's. */
+    if (has_ggml() && !has_backends()) {
+        setenv("GGML_BACKEND_PATH", find_plugin(), 0);
+        if (strcmp(getenv("GGML_BACKEND_PATH"), plugin_path) == 0) return;
     }
     tilewise_register_plugin();
 }

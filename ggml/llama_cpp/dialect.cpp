@@ -33,18 +33,23 @@ std::string host_name() {
 
 Registry* find_cpu() {
     Device* cpu = devices().backend_dev_by_type(DeviceType::cpu);
-    require(cpu != nullptr, "it has no CPU back end; load the plugin after ggml_backend_load_all()");
+    if (cpu == nullptr) throw NoCpuYet();
     return devices().backend_dev_backend_reg(cpu);
 }
 
+// A drop-in may be loaded without one.
+bool has_device_list() {
+    static const bool has_list = host_has("ggml_backend_dev_count");
+    return has_list;
+}
+
 bool has_gpu() {
-    return devices().backend_dev_by_type(DeviceType::gpu) != nullptr ||
-           devices().backend_dev_by_type(DeviceType::integrated_gpu) != nullptr;
+    return has_device_list() && (devices().backend_dev_by_type(DeviceType::gpu) != nullptr ||
+                                 devices().backend_dev_by_type(DeviceType::integrated_gpu) != nullptr);
 }
 
 bool is_wanted_elsewhere(const Node& matmul) {
-    static const bool has_list = host_has("ggml_backend_dev_count");  // a drop-in is loaded without one too
-    for (size_t index = 0; has_list && index < devices().backend_dev_count(); ++index) {
+    for (size_t index = 0; has_device_list() && index < devices().backend_dev_count(); ++index) {
         Device* device = devices().backend_dev_get(index);
         // An accelerator such as BLAS reads host memory, and comes before the CPU. A GPU must ask for a copy.
         const bool shares_memory = devices().backend_dev_type(device) == DeviceType::accelerator;

@@ -13,8 +13,15 @@ namespace {
 
 Registry* find_cpu() {
     const std::optional<CpuLibrary> library = best_cpu_library(loaded_ggml_libraries());
-    require(library.has_value(), "it has loaded no CPU library");
+    if (!library) throw NoCpuYet();
     return library->start();
+}
+
+// A runner loads a GPU's library only if it is to use that GPU.
+bool has_gpu() {
+    return std::ranges::any_of(loaded_ggml_libraries(), [](const std::string& path) {
+        return path.ends_with("-cuda.so") || path.ends_with("-hip.so") || path.ends_with("-vulkan.so");
+    });
 }
 
 Status compute(Backend* backend, Graph* split, int batch_hint) {
@@ -29,7 +36,7 @@ Status compute(Backend* backend, Graph* split, int batch_hint) {
 constinit const Dialect kOllama{
     .host_name = [] { return std::string("Ollama's ggml"); },
     .find_cpu = ollama::find_cpu,
-    .has_gpu = [] { return false; },
+    .has_gpu = ollama::has_gpu,
     // It has no BLAS, and repacks nothing while it uses a GPU.
     .is_wanted_elsewhere = [](const Node&) { return false; },
     .compute_hook = [] { return reinterpret_cast<void*>(ollama::compute); },

@@ -17,6 +17,11 @@ def install(newest, folder):
     return folder
 
 
+def enable(tilewise, folder):
+    assert tilewise("enable", folder / "llama-bench").returncode == 0
+    assert (folder / DROP_IN).exists()
+
+
 def contents(folder):
     return {file.name: (file.stat().st_mtime_ns, file.stat().st_size) for file in folder.iterdir()}
 
@@ -51,16 +56,16 @@ def test_one_file_turns_it_on_and_off(tilewise, moved_to, execute, stock, folder
     stock(*bench)
 
 
-def test_beside_tilewise_run_the_work_is_done_and_counted_once(tilewise, bench, stats):
-    tilewise("enable", bench[0])
+def test_beside_tilewise_run_the_work_is_done_and_counted_once(tilewise, folder, bench, stats):
+    enable(tilewise, folder)
     done = tilewise("run", *bench)
     assert done.stderr.count("tilewise: ") == 1
     assert stats()["ops"]["cpu"]["attention"] == 3 * LAYERS
 
 
 @pytest.mark.parametrize("variables", [{"TILEWISE_OPS": "everything"}, {"TILEWISE_DEVICES": "none"}])
-def test_a_drop_in_that_stays_off_still_gives_the_best_variant(tilewise, execute, bench, variables):
-    tilewise("enable", bench[0])
+def test_a_drop_in_that_stays_off_still_gives_the_best_variant(tilewise, execute, folder, bench, variables):
+    enable(tilewise, folder)
     done = execute(*bench, "-v", **variables)
     assert done.returncode == 0
     assert not tallies(done.stderr)
@@ -71,16 +76,23 @@ def test_a_damaged_drop_in_leaves_stock_and_can_be_mended(tilewise, execute, sto
     (folder / DROP_IN).write_bytes(b"not a library")
     stock(*bench)
     assert "run `tilewise enable` again" in tilewise("doctor", bench[0]).stdout
-    tilewise("enable", bench[0])
+    enable(tilewise, folder)
     assert tallies(execute(*bench).stderr) == [EVERYTHING]
 
 
 def test_another_install_started_from_its_folder_is_left_alone(
     tilewise, stock, newest, folder, bench, monkeypatch
 ):
-    tilewise("enable", bench[0])
+    enable(tilewise, folder)
     monkeypatch.chdir(folder)
     stock(newest / "llama-bench", *bench[1:])
+
+
+@pytest.mark.parametrize("command", ["enable", "disable"])
+def test_a_wrapper_is_refused(tilewise, command):
+    done = tilewise(command, "env")
+    assert done.returncode == 1
+    assert "name the program that it starts" in done.stderr
 
 
 def test_a_host_that_links_its_cpu_back_end_is_refused(tilewise, programs):
@@ -104,7 +116,7 @@ def test_an_ollama_that_starts_llama_server(tilewise, build, newest, tmp_path):
 
 
 def test_compare_keeps_an_enabled_host_stock_on_one_side(tilewise, folder, quantized):
-    tilewise("enable", folder / "llama-bench")
+    enable(tilewise, folder)
     flags = ["--prompt", 8, "--generate", 2, "--rounds", 1, "--json"]
     done = tilewise("compare", quantized("Q4_0")[1], *flags, PATH=f"{folder}:{os.environ['PATH']}")
     assert done.returncode == 0, done.stderr

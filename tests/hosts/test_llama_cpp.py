@@ -59,6 +59,21 @@ def test_says_if_the_plugin_was_never_used(tilewise, programs):
     assert "never used" in tilewise("run", programs / "llama-bench", "--list-devices").stderr
 
 
+def test_a_load_before_the_cpu_back_end_can_be_made_again(execute, build, newest, model, tmp_path):
+    (tmp_path / "early.c").write_text(
+        "char* getenv(const char*); void* ggml_backend_load(const char*);\n"
+        "__attribute__((constructor)) static void early(void) {"
+        '    ggml_backend_load(getenv("GGML_BACKEND_PATH")); }'
+    )
+    assert (
+        execute("cc", "-shared", "-fPIC", tmp_path / "early.c", "-o", tmp_path / "early.so").returncode == 0
+    )
+    doors = {"LD_PRELOAD": tmp_path / "early.so", "GGML_BACKEND_PATH": build / "lib/libggml-tilewise.so"}
+    done = execute(newest / "llama-bench", *model, *SHORT_BENCH, **doors)
+    assert "load the plugin after ggml_backend_load_all()" in done.stderr
+    assert tallies(done.stderr)[0].startswith("attention and")
+
+
 def test_flags_and_variables_are_left_alone(tilewise, newest, model):
     done = tilewise("run", newest / "llama-bench", *model, *SHORT_BENCH, "-o", "json")
     assert {row["flash_attn"] for row in json.loads(done.stdout)} == {-1}
@@ -67,7 +82,13 @@ def test_flags_and_variables_are_left_alone(tilewise, newest, model):
 
 @pytest.mark.parametrize(
     ("wrapper", "flags", "turned_on"),
-    [([], [], True), ([], ["-fa", 0], False), ([], ["-ctk", "q8_0"], False), (["env"], [], False)],
+    [
+        ([], [], True),
+        ([], ["-fa", 0], False),
+        ([], ["-ctk", "q8_0"], False),
+        ([], ["-ctk", "q8_0", "-ctv", "f16"], False),
+        (["env"], [], False),
+    ],
 )
 def test_an_older_bench_gets_flash_attention_or_is_told(
     tilewise, programs, quantized, wrapper, flags, turned_on

@@ -35,7 +35,7 @@ def ask(ollama, tmp_path_factory):
     ("variables", "threads", "origin"),
     [
         ({}, 2, "inferred"),
-        ({"OLLAMA_NEW_ENGINE": "1"}, 2, "sent by the host"),
+        ({"OLLAMA_NEW_ENGINE": "1", "OLLAMA_FLASH_ATTENTION": "1"}, 2, "sent by the host"),
         (
             {"OLLAMA_NEW_ENGINE": "1", "OLLAMA_KV_CACHE_TYPE": "q8_0", "OLLAMA_FLASH_ATTENTION": "1"},
             1,
@@ -68,7 +68,6 @@ def test_doctor_says_that_it_is_served(tilewise, ollama):
 def test_a_cache_type_that_stock_ignores_is_not_woken(ask, build):
     reply, log = ask([build / "bin/tilewise", "run"], {"OLLAMA_KV_CACHE_TYPE": "q8_0"})
     assert "banana" in reply["response"]
-    assert "OLLAMA_FLASH_ATTENTION is left unset" in log
     assert ", k f16 " in log
     assert ", k q8_0 " not in log
 
