@@ -20,6 +20,7 @@ def attend(execute, tmp_path):
 
     def run(**variables):
         stats = tmp_path / "stats.json"
+        stats.unlink(missing_ok=True)  # or the counts would be added to it
         done = execute(sys.executable, "-c", ATTEND, TILEWISE_STATS=stats, **variables)
         ops = json.loads(stats.read_text())["ops"]
         assert (done.returncode == 0) == bool(ops), done.stderr
