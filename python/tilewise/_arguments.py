@@ -8,7 +8,8 @@ from tilewise._arrays import Array, is_fp8, shape_of
 # A pair of numbers, or a tensor of two.
 Window = tuple[SupportsInt, SupportsInt] | list[int] | Array
 
-_LEAST_FLOAT = 2.0**-149
+# A denormal one would be read as zero by a thread that flushes them.
+_LEAST_FLOAT = 2.0**-126
 _MOST_SPLITS = 256
 
 FLASH_NAMES = {
@@ -38,14 +39,30 @@ def number(name: str, value: Any) -> float:
 
 
 def integer(name: str, value: Any) -> int:
+    if type(value) is int and 0 <= value < 2**30:  # the usual case, in a third of the time
+        return value
     try:
         return max(min(int(value.__index__()), 2**62), -(2**62))
     except (AttributeError, TypeError):
         raise TypeError(f"{name}: must be an integer, not {value!r}") from None
 
 
+def is_flag(value: Any) -> bool:
+    """A bool of Python's, NumPy's or PyTorch's."""
+    if isinstance(value, bool) or type(value).__name__ == "SymBool":
+        return True
+    return getattr(value, "ndim", None) == 0 and str(value.dtype).endswith("bool")
+
+
+def flag(name: str, value: Any) -> bool:
+    """Anything else is likely to be another argument, in the wrong place."""
+    if not is_flag(value):
+        raise TypeError(f"{name}: must be True or False, not {value!r}")
+    return bool(value)
+
+
 def read_scale(name: str, scale: float | None) -> float:
-    """The C API takes zero for the default, so a scale of zero becomes the least float."""
+    """The C API takes zero for the default, so a scale of zero becomes the least normal float."""
     if scale is None:
         return 0.0
     value = number(name, scale)

@@ -6,6 +6,7 @@ from typing import Any
 from tilewise import _native
 from tilewise._arguments import (
     descale_for,
+    flag,
     integer,
     number,
     raise_renamed,
@@ -38,6 +39,7 @@ def attend(
     rotated_q: Any = None,
     *,
     out: Any = None,
+    lse: Any = None,
     alibi_slopes: Any = None,
     first_positions: Any = None,
     query_offsets: Any = None,
@@ -60,8 +62,7 @@ def attend(
             out = empty_result(q, value_size)
             if spare_rows and not only_check:
                 fill(out, 0)
-        lse = None
-        if want_lse:
+        if want_lse and lse is None:
             lse = empty(q, (*shape[:-3], shape[-2], shape[-3]), dtype_for(q, "float32"))
             if spare_rows and not only_check:
                 fill(lse, -float("inf"))
@@ -74,7 +75,7 @@ def attend(
             lse,
             read_scale("scale", softmax_scale),
             number("softcap", softcap),
-            bool(causal),
+            causal if type(causal) is bool else flag("causal", causal),
             window_left,
             window_right,
             integer("chunk", attention_chunk),
@@ -83,9 +84,9 @@ def attend(
             sinks,
             alibi_slopes,
             qv,
-            descale_for(q, q_descale),
-            descale_for(k, k_descale),
-            descale_for(v, v_descale),
+            None if q_descale is None else descale_for(q, q_descale),
+            None if k_descale is None else descale_for(k, k_descale),
+            None if v_descale is None else descale_for(v, v_descale),
             first_positions,
             query_offsets,
             query_lengths,
