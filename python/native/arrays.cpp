@@ -4,7 +4,6 @@
 #include <array>
 #include <string>
 #include <string_view>
-#include <utility>
 
 #include "torch.h"
 
@@ -137,9 +136,8 @@ void Arrays::view_torch(const char* name, nb::handle array, Held& held) {
         seen_gpu_ = true;
     }
     const Torch& torch = *Torch::loaded();
-    const char* obstacle = std::exchange(seen_tensor_, true) ? nullptr : torch.why_not_compute();
-    if (obstacle == nullptr) obstacle = torch.why_not_read(array);
-    if (obstacle != nullptr) refuse(nb::exception_type::type_error, name, obstacle);
+    if (const char* obstacle = torch.why_not_read(array))
+        refuse(nb::exception_type::type_error, name, obstacle);
     try {
         capsule = nb::cast<nb::ndarray<nb::ro>>(torch.to_dlpack(array), false);
     } catch (const std::exception&) {

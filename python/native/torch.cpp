@@ -9,8 +9,6 @@ Torch::Torch(nb::handle module)
       tensor_type_(module.attr("Tensor")),
       to_dlpack_(nb::module_::import_("torch.utils.dlpack").attr("to_dlpack")),
       is_neg_(tensor_type_.attr("is_neg")),
-      is_tracing_(module.attr("jit").attr("is_tracing")),
-      count_modes_(module.attr("_C").attr("_len_torch_dispatch_stack")),
       forward_ad_(nb::module_::import_("torch.autograd.forward_ad")) {}
 
 const Torch* Torch::loaded() {
@@ -39,14 +37,6 @@ const char* Torch::why_not_read(nb::handle tensor) const {
         return "it has a tangent, but tilewise is for inference and has no gradient";
     }
     return nullptr;
-}
-
-const char* Torch::why_not_compute() const {
-    const bool recorded =
-        nb::cast<bool>(is_tracing_()) ||
-        (nb::cast<int>(count_modes_()) > 0 &&
-         !nb::module_::import_("torch.fx.experimental.proxy_tensor").attr("get_proxy_mode")().is_none());
-    return recorded ? "a tracer cannot record this function; use scaled_dot_product_attention" : nullptr;
 }
 
 }  // namespace tilewise::python

@@ -21,9 +21,8 @@ public:
     // A context manager that makes the GPU current.
     nb::object device_guard(int gpu) const { return module_.attr("cuda").attr("device")(gpu); }
 
-    // Each gives the reason why not, or null.
+    // The reason, or null.
     const char* why_not_read(nb::handle tensor) const;
-    const char* why_not_compute() const;
 
 private:
     explicit Torch(nb::handle module);
@@ -32,8 +31,6 @@ private:
     nb::object tensor_type_;
     nb::object to_dlpack_;
     nb::object is_neg_;
-    nb::object is_tracing_;
-    nb::object count_modes_;
     nb::object forward_ad_;
     nb::str level_name_{"_current_level"};
 };

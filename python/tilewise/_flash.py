@@ -2,11 +2,14 @@
 
 from typing import Any
 
+from tilewise import _fa2_order
 from tilewise._arguments import FLASH_NAMES, Window, read_splits
 from tilewise._arrays import Array
 from tilewise._attend import attend
+from tilewise._tracing import traceable
 
 
+@traceable("dense", _fa2_order.check_dense, 3)
 def flash_attn_func(
     q: Array,
     k: Array,
@@ -38,6 +41,7 @@ def flash_attn_func(
         k: (batch, keys, KV heads, head size). The KV heads must divide the heads.
         v: (batch, keys, KV heads, value size).
         softmax_scale: By default 1 / sqrt(head size), or with `qv` 1 / sqrt(head size + value size).
+            Zero by position, unless `causal` follows it, is refused as FlashAttention-2's `dropout_p`.
         causal: Hides the keys after p.
         qv: Shaped as the output. For latent attention: the score becomes q . k + qv . v.
         q_descale, k_descale, v_descale: (batch, KV heads). Each multiplies its tensor, if that is fp8.
@@ -55,28 +59,30 @@ def flash_attn_func(
         `return_attn_probs`, a pair of that and the natural log-sum-exp, (batch, heads, queries), in float32.
     """
     read_splits(num_splits)
+    # By position: with so many keywords, Python builds a dictionary for the call.
     out, lse = attend(
         FLASH_NAMES,
         q,
         k,
         v,
-        softmax_scale=softmax_scale,
-        causal=causal,
-        window_size=window_size,
-        softcap=softcap,
-        want_lse=return_attn_probs,
-        attention_chunk=attention_chunk,
-        batch_invariant=deterministic,
-        mask=mask,
-        sinks=sinks,
-        qv=qv,
-        q_descale=q_descale,
-        k_descale=k_descale,
-        v_descale=v_descale,
+        softmax_scale,
+        causal,
+        window_size,
+        softcap,
+        return_attn_probs,
+        attention_chunk,
+        deterministic,
+        mask,
+        sinks,
+        qv,
+        q_descale,
+        k_descale,
+        v_descale,
     )
     return (out, lse) if return_attn_probs else out
 
 
+@traceable("packed", _fa2_order.check_packed, 7)
 def flash_attn_varlen_func(
     q: Array,
     k: Array,

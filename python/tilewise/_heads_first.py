@@ -1,14 +1,17 @@
-"""Attention over (batch, heads, tokens, size), as PyTorch lays it out."""
+"""Attention over (..., heads, tokens, size), as PyTorch lays it out."""
 
-import sys
+import math
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tilewise import _native
 from tilewise._arguments import raise_renamed
-from tilewise._arrays import empty_result, is_on_gpu, without_gradient
+from tilewise._arrays import empty_result, is_on_gpu, is_tensor, without_gradient
 from tilewise._indices import repeated
+from tilewise._tracing import is_traced
 
 _NAMES = {"q": "query", "k": "key", "v": "value", "mask": "attn_mask"}
 
@@ -22,54 +25,58 @@ def _first_positions(query: Any, key: Any) -> Any:
     return None if query.shape[2] == key.shape[2] else repeated(query, 1, 0)
 
 
-def empty_output(query: Any, value: Any, tokens_first: bool) -> Any:
-    if tokens_first:
-        return empty_result(query.swapaxes(1, 2), value.shape[3]).swapaxes(1, 2)
-    return empty_result(query, value.shape[3])
+def empty_output(query: Any, value: Any) -> Any:
+    return empty_result(query, value.shape[-1])
 
 
-def compute(
-    query: Any,
-    key: Any,
-    value: Any,
-    mask: Any,
-    sinks: Any,
-    scale: float,
-    softcap: float,
-    causal: bool,
-    tokens_first: bool,
-) -> Any:
-    """`tokens_first` is the result's order in memory."""
-    out = empty_output(query, value, tokens_first)
+def compute(query: Any, key: Any, value: Any, mask: Any, scale: float, causal: bool, top_left: bool) -> Any:
+    """With more than four axes, all have the same leading ones."""
+    out = empty_output(query, value)
+    arrays = [query, key, value, out, mask]
     try:
-        _native.attention(
-            query,
-            key,
-            value,
-            out,
-            None,
-            scale,
-            softcap,
-            causal,
-            mask=mask,
-            sinks=sinks,
-            first_positions=_first_positions(query, key) if causal else None,
-            heads_first=True,
-        )
+        for q, k, v, part, part_mask in [arrays] if query.ndim == 4 else _batches(arrays):
+            _native.attention(
+                q,
+                k,
+                v,
+                part,
+                None,
+                scale,
+                0.0,
+                causal,
+                mask=part_mask,
+                first_positions=_first_positions(q, k) if causal and top_left else None,
+                heads_first=True,
+            )
     except (TypeError, ValueError) as error:
         raise_renamed(error, _NAMES)
     return out
 
 
+def _batches(arrays: list[Any]) -> Iterator[list[Any]]:
+    """Views with one leading axis, for the engine. Axes that only a copy could join are looped over."""
+    leading = arrays[0].shape[:-3]
+    axes = [axis for axis, length in enumerate(leading) if length != 1]
+    if 0 in leading or all(each is None or _can_join(each, axes) for each in arrays):
+        yield [
+            None if each is None else each.reshape(math.prod(leading), *each.shape[-3:]) for each in arrays
+        ]
+        return
+    shortest = min(axes, key=leading.__getitem__)
+    for index in range(leading[shortest]):
+        part = (*[slice(None)] * shortest, index)
+        yield from _batches([None if each is None else each[part] for each in arrays])
+
+
+def _can_join(array: Any, axes: list[int]) -> bool:
+    strides = array.strides if isinstance(array, np.ndarray) else array.stride()
+    return all(strides[outer] == strides[inner] * array.shape[inner] for outer, inner in pairwise(axes))
+
+
 def attend_heads_first(*arguments: Any) -> Any:
     """As `compute`, and also under torch.compile, tracers and autograd."""
-    torch = sys.modules.get("torch")
-    # An operator would cost a small call several times its own time.
-    if torch is not None and (
-        torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack()
-    ):
+    if is_traced() and is_tensor(arguments[0]):
         from tilewise import _torch
 
-        if isinstance(arguments[0], torch.Tensor):
-            return _torch.attention(*arguments)
-    return without_gradient(compute(*arguments), *arguments[:5])
+        return _torch.attention(*arguments)
+    return without_gradient(compute(*arguments), *arguments[:4])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewise import _native
+from tilewise import _fa2_order, _native
 from tilewise._arguments import (
     FLASH_NAMES,
     Window,
@@ -20,6 +20,7 @@ from tilewise._attend import attend
 from tilewise._indices import Indices, lengths_of, read_indices, repeated, require_not_negative
 from tilewise._metadata import require_fit
 from tilewise._rotary import Rotary, read_table
+from tilewise._tracing import traceable
 
 _INTEGERS = (int, np.integer)
 _CACHE_FIELDS = {
@@ -41,6 +42,7 @@ _APPEND_NAMES = (
 _AFTER_APPEND_NAMES = _ATTENTION_NAMES | {"key_sequences.lengths": "cache_seqlens: with the new keys"}
 
 
+@traceable("cache", _fa2_order.check_cache, 5)
 def flash_attn_with_kvcache(
     q: Array,
     k_cache: Array,

@@ -9,6 +9,7 @@ from typing import Any
 from tilewise._arguments import Window, integer, read_splits, read_window
 from tilewise._arrays import Array, dtype_for, empty, fill, is_on_gpu
 from tilewise._indices import read_indices
+from tilewise._tracing import is_traced
 
 _VERSION = 1
 
@@ -42,7 +43,8 @@ def get_scheduler_metadata(
     It is never needed, and changes neither the result nor the speed: each call plans from its own lengths.
     """
     batch = integer("batch_size", batch_size)
-    read_indices("cache_seqlens", cache_seqlens, cache_seqlens, batch)
+    if not is_traced():
+        read_indices("cache_seqlens", cache_seqlens, cache_seqlens, batch)
     read_window(window_size)
     read_splits(num_splits)
     entries = (_VERSION, batch, integer("num_heads_q", num_heads_q), integer("num_heads_kv", num_heads_kv))

@@ -1,11 +1,10 @@
 """PyTorch's scaled_dot_product_attention."""
 
-import math
 import sys
 from typing import Any
 
-from tilewise._arguments import number, read_scale
-from tilewise._arrays import Array, ArrayT, broadcast, is_on_gpu, is_tensor, shape_of
+from tilewise._arguments import flag, number, read_scale
+from tilewise._arrays import Array, ArrayT, broadcast, is_tensor, shape_of
 from tilewise._heads_first import attend_heads_first
 
 Shape = tuple[int, ...]
@@ -41,15 +40,19 @@ def scaled_dot_product_attention(
     """
     if number("dropout_p", dropout_p) != 0:
         raise NotImplementedError("dropout_p: tilewise is for inference, and has no dropout")
-    if attn_mask is not None:
-        if is_causal:
-            raise ValueError("attn_mask: give either it or is_causal=True")
-        attn_mask = _spelled_out(attn_mask, query)
+    causal, top_left = flag("is_causal", is_causal), True
     torch = sys.modules["torch"] if is_tensor(query) else None
     if getattr(query, "is_nested", False):
         raise TypeError("query: it is a nested tensor; use flash_attn_varlen_func")
     q, k, v = shape_of("query", query), shape_of("key", key), shape_of("value", value)
-    terms = (None, read_scale("scale", scale), 0.0, bool(is_causal), False)
+    if attn_mask is not None:
+        if causal:
+            raise ValueError("attn_mask: give either it or is_causal=True")
+        bias = sys.modules.get("torch.nn.attention.bias")
+        if bias is not None and isinstance(attn_mask, bias.CausalBias):
+            _require_fit(attn_mask, (*q[-2:-1], *k[-2:-1]))
+            causal, top_left, attn_mask = True, attn_mask.variant == bias.CausalVariant.UPPER_LEFT, None
+    terms = (read_scale("scale", scale), causal, top_left)
     if (
         len(q) == len(k) == len(v) == 4
         and q[0] == k[0] == v[0]
@@ -60,7 +63,7 @@ def scaled_dot_product_attention(
     ):
         out = attend_heads_first(query, key, value, attn_mask, *terms)
     else:
-        shape, arrays = _with_four_axes(query, key, value, attn_mask, enable_gqa)
+        shape, arrays = _aligned(query, key, value, attn_mask, enable_gqa)
         out = attend_heads_first(*arrays, *terms).reshape(shape)
     if torch is not None and torch.is_autocast_enabled(device := "cuda" if out.is_cuda else "cpu"):
         out = out.to(torch.get_autocast_dtype(device))
@@ -68,19 +71,14 @@ def scaled_dot_product_attention(
     return result
 
 
-def _spelled_out(mask: Any, query: Any) -> Any:
-    """A CausalBias is a tensor whose memory means nothing."""
-    bias = sys.modules.get("torch.nn.attention.bias")
-    if bias is None or not isinstance(mask, bias.CausalBias):
-        return mask
-    torch = sys.modules["torch"]
-    shift = mask.seq_len_kv - mask.seq_len_q if mask.variant == bias.CausalVariant.LOWER_RIGHT else 0
-    device = query.device if is_on_gpu(query) else "cpu"
-    return torch.ones(mask.seq_len_q, mask.seq_len_kv, dtype=torch.bool, device=device).tril(shift)
+def _require_fit(bias: Any, tokens: Shape) -> None:
+    made_for = (bias.seq_len_q, bias.seq_len_kv)
+    if made_for != tokens:
+        raise ValueError(f"attn_mask: it was made for (queries, keys) = {made_for}, not {tokens}")
 
 
-def _with_four_axes(query: Any, key: Any, value: Any, mask: Any, enable_gqa: bool) -> tuple[Shape, list[Any]]:
-    """Returns the result's shape, and the arrays with their leading axes broadcast and joined into one."""
+def _aligned(query: Any, key: Any, value: Any, mask: Any, enable_gqa: bool) -> tuple[Shape, list[Any]]:
+    """Returns the result's shape, and views that all have the same one or more leading axes."""
     arrays = {"query": query, "key": key, "value": value}
     for name, array in arrays.items():
         if len(array.shape) < 2:
@@ -91,27 +89,27 @@ def _with_four_axes(query: Any, key: Any, value: Any, mask: Any, enable_gqa: boo
         raise ValueError(f"value: it has {value.shape[-2]} tokens, but the key has {key.shape[-2]}")
 
     rank = max([len(array.shape) for array in arrays.values()])
-    q, k, v = [_padded(array.shape, max(rank, 3)) for array in arrays.values()]
+    q, k, v = [_padded(array.shape, max(rank, 4)) for array in arrays.values()]
     batch = _joint("value", _joint("key", q[:-3], k[:-3]), v[:-3])
     (kv_heads,) = _joint("value", k[-3:-2], v[-3:-2])
     heads = kv_heads if q[-3] == 1 and not enable_gqa else q[-3]
     if kv_heads != 1 and kv_heads != heads and not enable_gqa:
         raise ValueError(f"key: it has {kv_heads} heads and the query {heads}, which needs enable_gqa=True")
 
-    def joined(array: Any, tail: Shape) -> Any:
-        return broadcast(array, (*batch, *tail)).reshape((math.prod(batch), *tail))
+    def spread(array: Any, tail: Shape) -> Any:
+        return broadcast(array, (*batch, *tail))
 
     if mask is not None:
         scores = (*batch, heads, q[-2], k[-2])
         shape = _padded(shape_of("attn_mask", mask), len(scores))
         if len(shape) > len(scores) or _joint("attn_mask", scores, shape) != scores:
             raise ValueError(f"attn_mask: its shape {tuple(mask.shape)} does not broadcast to {scores}")
-        mask = joined(mask, shape[-3:])
+        mask = spread(mask, shape[-3:])
     result = (*batch, heads, q[-2], v[-1])[-rank:]
     return result, [
-        joined(query, (heads, *q[-2:])),
-        joined(key, (kv_heads, *k[-2:])),
-        joined(value, (kv_heads, *v[-2:])),
+        spread(query, (heads, *q[-2:])),
+        spread(key, (kv_heads, *k[-2:])),
+        spread(value, (kv_heads, *v[-2:])),
         mask,
     ]
 

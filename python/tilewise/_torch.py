@@ -1,4 +1,4 @@
-"""What PyTorch must be told: an operator for torch.compile, and that there is no backward pass."""
+"""What PyTorch must be told: SDPA's operator, and that there is no backward pass."""
 
 from typing import Any, NoReturn
 
@@ -27,10 +27,19 @@ attention = torch.library.custom_op(
     "tilewise::attention",
     compute,
     mutates_args=(),
-    schema="(Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor? sinks,"
-    " float scale, float softcap, bool causal, bool tokens_first) -> Tensor",
+    schema="(Tensor query, Tensor key, Tensor value, Tensor? mask, float scale, bool causal, bool top_left)"
+    " -> Tensor",
 )
-attention.register_fake(lambda query, key, value, *rest: empty_output(query, value, tokens_first=rest[-1]))
+attention.register_fake(lambda query, key, value, *rest: empty_output(query, value))
+
+
+@torch.library.custom_op("tilewise::inference_only", mutates_args=())
+def inference_only(result: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    """RefuseBackward, in a form that stays in a traced graph."""
+    return result.clone()
+
+
+inference_only.register_fake(lambda result, source: torch.empty_like(result))
 
 
 # The compiler traces a backward pass that may never be run, so the refusal is an operator too.
@@ -43,7 +52,7 @@ _gradient.register_fake(lambda upstream, source: torch.empty_like(source))
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
-    ctx.save_for_backward(*inputs[:5])
+    ctx.save_for_backward(*inputs[:4])
 
 
 def _backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
@@ -54,3 +63,4 @@ def _backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ..
 
 
 attention.register_autograd(_backward, setup_context=_remember)
+inference_only.register_autograd(_backward, setup_context=_remember)

@@ -1,54 +1,61 @@
 """Registers attn_implementation="tilewise". Its results are those of "eager".
 
-As there, the mask alone says what a token sees: causality, padding, windows and chunks. Marking makes its
-hidden blocks free.
+As there, the mask says what a token sees: causality, padding, windows and chunks. As in FlashAttention,
+`cu_seq_lens_q` and `cu_seq_lens_k` also keep packed documents apart.
 """
 
-import sys
 from typing import Any
 
 import torch
-from transformers.masking_utils import AttentionMaskInterface, eager_mask, sdpa_mask
-from transformers.modeling_utils import AttentionInterface, PreTrainedModel
+from transformers.masking_utils import AttentionMaskInterface
+from transformers.modeling_utils import AttentionInterface
 
-from tilewise._arguments import read_scale
-from tilewise._arrays import is_on_gpu
-from tilewise._heads_first import attend_heads_first
-
-# Sinks for each query, sparse blocks, and transformers' own paged cache.
-_UNSUPPORTED = ("sinks", "block_indices", "read_index", "write_index")
-
-_boolean_masks: dict[type, bool] = {}
+from tilewise import _transformers_masks as masks
+from tilewise._flash import flash_attn_func, flash_attn_varlen_func
+from tilewise._kvcache import flash_attn_with_kvcache
+from tilewise._tracing import is_traced
+from tilewise._transformers_keywords import NAME, Offsets, given_offsets, require_supported
+from tilewise._transformers_models import refuse_unserved_models
 
 
-def _classes_for(config_type: type, base: Any = PreTrainedModel) -> list[Any]:
-    own = [base] if getattr(base, "config_class", None) is config_type else []
-    return own + [found for child in base.__subclasses__() for found in _classes_for(config_type, child)]
+def _offsets_of(documents: torch.Tensor) -> Offsets:
+    numbers = (documents.diff(prepend=documents[:, :1] - 1) != 0).flatten().cumsum(0)
+    # A graph cannot count the documents, so it gets empty ones to spare.
+    count = numbers.shape[0] if is_traced() else int(numbers[-1])
+    offsets = torch.searchsorted(numbers, torch.arange(count + 1, device=numbers.device), right=True)
+    return offsets, offsets
 
 
-@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _takes_boolean_mask(config_type: type) -> bool:
-    """Other models may add the mask to scores of their own, where a boolean one would be silently wrong."""
-    if config_type not in _boolean_masks:
-        models = _classes_for(config_type)
-        _boolean_masks[config_type] = bool(models) and all(
-            model._supports_sdpa and hasattr(sys.modules.get(model.__module__), "ALL_ATTENTION_FUNCTIONS")
-            for model in models
-        )
-    return _boolean_masks[config_type]
+def _same_document(offsets: Offsets, q: torch.Tensor, k: torch.Tensor) -> torch.Tensor:
+    def owners(starts: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+        slots = torch.arange(tokens.shape[0] * tokens.shape[1], device=tokens.device)
+        return torch.searchsorted(starts, slots, right=True).view(tokens.shape[0], 1, -1)
 
-
-def _make_mask(*arguments: Any, **keywords: Any) -> Any:
-    make = sdpa_mask if _takes_boolean_mask(type(keywords.get("config"))) else eager_mask
-    if is_on_gpu(keywords.get("attention_mask")):
-        keywords["allow_is_bidirectional_skip"] = False  # it would read the padding on the host
-    return make(*arguments, **{**keywords, "allow_is_causal_skip": False})
+    return owners(offsets[0], q)[..., None] == owners(offsets[1], k)[:, :, None]
 
 
 def _with_infinities(mask: torch.Tensor) -> torch.Tensor:
     """transformers hides a key with the lowest finite number, which skips nothing."""
     lowest = mask == torch.finfo(mask.dtype).min
     return mask.masked_fill(lowest & ~lowest.all(-1, keepdim=True), -torch.inf)
+
+
+def _joined(first: torch.Tensor | None, second: torch.Tensor | None) -> torch.Tensor | None:
+    if first is None or second is None:
+        return second if first is None else first
+    if first.is_floating_point():
+        return first + second if second.is_floating_point() else first.where(second, -torch.inf)
+    return _joined(second, first) if second.is_floating_point() else first & second
+
+
+def _split(mask: Any, queries: int, keys: int) -> tuple[masks.Rules, torch.Tensor | None]:
+    """The rules, and the mask that goes with them."""
+    if mask is None:
+        return masks.Rules(), None
+    if isinstance(mask, masks.RuleMask) and mask.made is None and mask.shape[2:] == (queries, keys):
+        return mask.rules, mask.rules.padding
+    mask = mask[..., :keys]
+    return masks.Rules(), _with_infinities(mask) if mask.is_floating_point() else mask
 
 
 def _attend(
@@ -66,28 +73,38 @@ def _attend(
 ) -> tuple[torch.Tensor, None]:
     if dropout:
         raise NotImplementedError("dropout: tilewise is for inference, and has no dropout; call model.eval()")
-    for name in (*_UNSUPPORTED, "output_attentions"):
-        if keywords.get(name) is not None and keywords[name] is not False:
-            raise NotImplementedError(
-                f'{name}: attn_implementation="tilewise" does not support it; use "eager"'
-            )
-
-    mask = attention_mask
-    if mask is not None:
-        mask = mask[..., : key.shape[2]]
-        mask = _with_infinities(mask) if mask.is_floating_point() else mask
-    if position_bias is not None and mask is None:
-        mask = position_bias
-    elif position_bias is not None and mask is not None:
-        mask = mask + position_bias if mask.is_floating_point() else position_bias.where(mask, -torch.inf)
+    require_supported(keywords)
     # Learned queries may be shared by the batch.
     if query.shape[0] == 1 and key.shape[0] != 1:
         query = query.expand(key.shape[0], -1, -1, -1)
-    out = attend_heads_first(
-        query, key, value, mask, s_aux, read_scale("scaling", scaling), float(softcap or 0), False, True
+    q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+    rules, mask = _split(attention_mask, q.shape[1], k.shape[1])
+    mask = _joined(mask, position_bias)
+    offsets = given_offsets(keywords, q, k)
+    if offsets is None and rules.documents is not None:
+        offsets = _offsets_of(rules.documents.expand(q.shape[0], -1))
+    options: dict[str, Any] = dict(
+        softmax_scale=scaling,
+        causal=rules.causal,
+        window_size=rules.window,
+        softcap=softcap or 0.0,
+        sinks=s_aux,
     )
-    return out.transpose(1, 2), None
+
+    if offsets is not None and mask is None and rules.keys_in_use is None:
+        packed = q.flatten(0, 1), k.flatten(0, 1), v.flatten(0, 1)
+        out = flash_attn_varlen_func(*packed, *offsets, q.shape[1], k.shape[1], **options)
+        return out.unflatten(0, q.shape[:2]), None
+    if offsets is not None:
+        mask = _joined(mask, _same_document(offsets, q, k))
+    if rules.keys_in_use is None:
+        return flash_attn_func(q, k, v, mask=mask, **options), None
+    lengths = (
+        rules.keys_in_use if isinstance(rules.keys_in_use, int) else rules.keys_in_use.expand(q.shape[0])
+    )
+    return flash_attn_with_kvcache(q, k, v, cache_seqlens=lengths, mask=mask, **options), None
 
 
-AttentionInterface.register("tilewise", _attend)
-AttentionMaskInterface.register("tilewise", _make_mask)
+AttentionInterface.register(NAME, _attend)
+AttentionMaskInterface.register(NAME, masks.make_mask)
+refuse_unserved_models()

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from tilewise._arguments import Window, require_tokens
 from tilewise._arrays import result_dtype, without_gradient
@@ -51,6 +52,8 @@ def sharded_attention(
     Returns:
         The output. With `return_softmax_lse`, a pair of that and the log-sum-exp, (batch, heads, queries).
     """
+    if not torch.compiler.is_dynamo_compiling() and (torch._C._is_tracing() or get_proxy_mode() is not None):
+        raise TypeError("q: a tracer cannot record sharded_attention")
     rank = dist.get_rank(group)
     options: dict[str, Any] = dict(
         softmax_scale=softmax_scale,

@@ -4,10 +4,20 @@ import math
 from typing import Any
 
 from tilewise import _metadata
-from tilewise._arguments import FLASH_NAMES, Window, integer, number, read_splits, read_window, require_tokens
-from tilewise._arrays import Array, is_on_gpu, shape_of
+from tilewise._arguments import (
+    FLASH_NAMES,
+    Window,
+    flag,
+    integer,
+    number,
+    read_splits,
+    read_window,
+    require_tokens,
+)
+from tilewise._arrays import Array, fill, shape_of
 from tilewise._attend import attend
-from tilewise._indices import Indices, arange, lengths_of, read_indices
+from tilewise._indices import read_indices
+from tilewise._tracing import traceable
 
 __all__ = [
     "fa_version_unsupported_reason",
@@ -52,9 +62,20 @@ def get_scheduler_metadata(
     sm_margin: int = 0,
 ) -> Any:
     """As `tilewise.get_scheduler_metadata`, without `attention_chunk`."""
-    return _metadata.get_scheduler_metadata(**locals())
+    return _metadata.get_scheduler_metadata(
+        batch_size,
+        max_seqlen_q,
+        max_seqlen_k,
+        num_heads_q,
+        num_heads_kv,
+        headdim,
+        cache_seqlens,
+        window_size=window_size,
+        num_splits=num_splits,
+    )
 
 
+@traceable("vllm")
 def flash_attn_varlen_func(
     q: Array,
     k: Array,
@@ -103,8 +124,7 @@ def flash_attn_varlen_func(
         num_splits: 1, like `deterministic`, gives a sequence the same bits in any batch.
         s_aux: (heads). Sinks.
         cp_world_size, cp_rank, cp_tot_seqused_k: Local key j is key j * cp_world_size + cp_rank of a sequence
-            that has `cp_tot_seqused_k` in all. On a GPU, a causal call then needs `max_seqlen_q` and
-            `max_seqlen_k` to be true bounds.
+            that has `cp_tot_seqused_k` in all.
 
     Returns:
         The output. With `return_softmax_lse`, a pair of that and the log-sum-exp, (heads, total queries).
@@ -125,11 +145,9 @@ def flash_attn_varlen_func(
         softmax_scale = 1 / math.sqrt(max(head_size, 1))
 
     arguments: dict[str, Any] = dict(
-        query_offsets=cu_seqlens_q,
         key_offsets=cu_seqlens_k,
         key_lengths=seqused_k,
         page_table=block_table,
-        out=out,
         want_lse=return_softmax_lse,
         batch_invariant=read_splits(num_splits) == 1 or deterministic,
         softmax_scale=softmax_scale,
@@ -149,24 +167,53 @@ def flash_attn_varlen_func(
         raise ValueError(f"cp_rank: it is {rank}, but cp_world_size is {world}")
     if world > 1 and (read_window(window_size) != (0, 0) or alibi_slopes is not None):
         raise ValueError("cp_world_size: context parallelism goes with neither window_size nor alibi_slopes")
-    mask = None
-    if world > 1 and causal:
-        attend(_NAMES, q, k, v, causal=False, only_check=True, **arguments)
-        keys = (
-            lengths_of(read_indices("cu_seqlens_k", cu_seqlens_k, q))
-            if seqused_k is None
-            else read_indices("seqused_k", seqused_k, q)
-        )
-        queries = lengths_of(read_indices("cu_seqlens_q", cu_seqlens_q, q))
-        first = read_indices("cp_tot_seqused_k", cp_tot_seqused_k, q, batch) - queries
-        positions = (
-            first[:, None, None, None] + _up_to_longest(queries, "max_seqlen_q", max_seqlen_q)[:, None]
-        )
-        mask = _up_to_longest(keys, "max_seqlen_k", max_seqlen_k) * world + rank <= positions
-    result, lse = attend(_NAMES, q, k, v, causal=causal and world == 1, mask=mask, **arguments)
+    if world > 1 and flag("causal", causal):
+        totals = read_indices("cp_tot_seqused_k", cp_tot_seqused_k, q, batch)
+        result, lse = _attend_causal_shard(q, k, v, cu_seqlens_q, totals, world, rank, out, arguments)
+    else:
+        result, lse = attend(_NAMES, q, k, v, causal=causal, query_offsets=cu_seqlens_q, out=out, **arguments)
     return (result, lse) if return_softmax_lse else result
 
 
-def _up_to_longest(lengths: Indices, name: str, bound: int) -> Indices:
-    # A mask's axis of one would broadcast, and hide from the kernel that the bound is too low.
-    return arange(lengths, max(integer(name, bound), 2) if is_on_gpu(lengths) else lengths.max(initial=0))
+def _attend_causal_shard(
+    q: Any,
+    k: Any,
+    v: Any,
+    offsets: Any,
+    totals: Any,
+    world: int,
+    rank: int,
+    out: Any,
+    options: dict[str, Any],
+) -> tuple[Any, Any]:
+    """A query at position p sees the local keys up to (p - rank) // world.
+
+    Among every `world`-th query, each sees one more than the last. That is plain causality.
+    """
+    result, lse = attend(
+        _NAMES, q, k, v, causal=False, query_offsets=offsets, out=out, only_check=True, **options
+    )
+    if out is None:
+        fill(result, 0)
+    if lse is not None:
+        fill(lse, -math.inf)
+    offsets = read_indices("cu_seqlens_q", offsets, q)
+    qv = options.pop("qv")
+    for start in range(min(world, q.shape[0])):
+        rows = slice(start, None, world)
+        own_offsets = (offsets + (world - 1 - start)) // world
+        positions = totals - offsets[1:] + own_offsets[:-1] * world + start
+        attend(
+            _NAMES,
+            q[rows],
+            k,
+            v,
+            causal=True,
+            qv=None if qv is None else qv[rows],
+            query_offsets=own_offsets,
+            first_positions=(positions - rank) // world,
+            out=result[rows],
+            lse=None if lse is None else lse[:, rows],
+            **options,
+        )
+    return result, lse

@@ -149,7 +149,12 @@ def test_vllm_with_metadata_and_its_own_output(gpu):
 
 
 def test_vllm_context_parallelism(gpu):
-    call = vllm_call() | {"cp_world_size": 2, "cp_rank": 1, "cp_tot_seqused_k": indices(39, 18)}
+    call = vllm_call() | {
+        "cp_world_size": 2,
+        "cp_rank": 1,
+        "cp_tot_seqused_k": indices(39, 18),
+        "max_seqlen_q": 1,
+    }
     check(
         gpu,
         vllm.flash_attn_varlen_func,
@@ -183,7 +188,7 @@ def test_sdpa(gpu, batch, keys, options):
     check(gpu, tilewise.scaled_dot_product_attention, call, key=noise(2, 2, keys, 64))
 
 
-def test_sdpa_spells_out_a_causal_bias_on_the_gpu(gpu):
+def test_sdpa_takes_a_causal_bias(gpu):
     bias = causal_lower_right(5, 9)
 
     def attend(q, k):
@@ -258,7 +263,6 @@ def test_indices_must_be_integers(gpu):
     [
         ("lengths", {"seqused_k": indices(49, 9)}),
         ("page_table", {"block_table": indices([4, 6, 2], [1, 5, 3])}),
-        ("mask", {"cp_world_size": 2, "cp_tot_seqused_k": indices(38, 18), "max_seqlen_q": 1}),
     ],
 )
 def test_a_wrong_index_is_reported_once_by_a_later_call(gpu, name, wrong):

@@ -141,6 +141,9 @@ def test_combine_gives_the_whole_and_skips_empty_parts():
         ("seqused_q", indices(1, 4)),
         ("seqused_k", indices(-1, 3)),
         ("softmax_scale", float("nan")),
+        ("causal", 0.125),
+        ("causal", None),
+        ("causal", "false"),
         ("softcap", -1),
         ("softcap", "high"),
         ("window_size", 4),
@@ -196,3 +199,41 @@ def test_other_threads_run_during_a_call():
         sys.setswitchinterval(interval)
         worker.join()
     assert out
+
+
+@pytest.mark.parametrize(
+    ("rest", "keywords"),
+    [
+        ((0.0,), {}),
+        ((0,), {"causal": True}),
+        ((np.float32(0),), {"softmax_scale": 0.3}),
+        ((0.0, None), {}),
+        ((0.0, 0.3), {}),
+        ((0.0, 1), {"causal": True}),
+        ((0.1, None, True), {}),
+    ],
+)
+def test_flash_attention_2_s_positional_dropout_is_refused(rest, keywords):
+    q, offsets = noise(1, 1, 4, 1, 8), indices(0, 4)
+    with pytest.raises(TypeError, match=r"^softmax_scale: .*dropout_p"):
+        flash_attn_func(q, q, q, *rest, **keywords)
+    with pytest.raises(TypeError, match=r"^seqused_q: .*dropout_p"):
+        flash_attn_varlen_func(
+            q[0], q[0], q[0], offsets, offsets, 4, 4, float(rest[0]), *rest[1:], **keywords
+        )
+
+
+@pytest.mark.parametrize(
+    ("rest", "keywords", "scale", "causal"),
+    [
+        ((0.3,), {"causal": np.True_}, 0.3, True),
+        ((None, True), {}, None, True),
+        ((0.0, True), {}, 0.0, True),
+        ((0, False), {}, 0.0, False),
+        ((), {"softmax_scale": 0.0}, 0.0, False),
+    ],
+)
+def test_flash_attention_3_s_positions_and_a_scale_of_zero(rest, keywords, scale, causal):
+    q, k, v = noise(1, 3, 1, 4, 1, 8)
+    out, lse = flash_attn_func(q, k, v, *rest, **keywords, return_attn_probs=True)
+    assert_matches((out[0], lse[0]), attention(q[0], k[0], v[0], softmax_scale=scale, causal=causal))

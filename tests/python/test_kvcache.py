@@ -117,6 +117,7 @@ def test_stale_metadata_gives_the_right_result():
         ("rotary_sin", None),
         ("rotary_seqlens", indices(1)),
         ("rotary_seqlens", indices(-1, 2)),
+        ("causal", 0.125),
         ("softcap", -1.0),
         ("sinks", noise(1, 5)),
         ("scheduler_metadata", metadata(3)),
@@ -147,4 +148,21 @@ def test_offsets_of_new_keys_must_not_go_down():
             cache_seqlens=2,
             cu_seqlens_k_new=indices(0, 3, 2),
         )
+    assert not cache.any()
+
+
+@pytest.mark.parametrize(
+    ("rest", "theirs"),
+    [
+        ((COS, SIN, 3), "rotary_cos"),
+        ((None, None, 3), "cache_seqlens"),
+        ((None, None, indices(3)), "cache_seqlens"),
+        ((*[None] * 6, 0.3), "softmax_scale"),
+        ((*[None] * 7, False), "causal"),
+    ],
+)
+def test_flash_attention_2_s_order_is_refused(rest, theirs):
+    cache, new = np.zeros((2, 1, 8, 1, 16), np.float32), noise(1, 1, 1, 1, 16)
+    with pytest.raises(TypeError, match=f"FlashAttention-2's positional {theirs}"):
+        flash_attn_with_kvcache(new, *cache, new, new, *rest)
     assert not cache.any()

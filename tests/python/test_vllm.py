@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from float64 import assert_matches, attention, indices, noise
@@ -101,3 +103,34 @@ def test_an_error_names_the_argument(name, value):
         vllm.flash_attn_varlen_func(
             Q, K, V, 5, STARTS, 19, **{"seqused_k": LENGTHS, "block_table": TABLE, name: value}
         )
+
+
+@pytest.mark.parametrize(("world", "rank"), [(2, 0), (2, 1), (3, 1), (40, 2)])
+def test_a_causal_shard_with_every_option(world, rank):
+    starts, totals = indices(1, 2, 2, 13, 18), indices(9, 4, 11, 60)
+    used = (totals - rank + world - 1) // world
+    q, qv, sinks = noise(1, 20, 4, 16), noise(3, 20, 4, 16), noise(4, 4)
+    k, v = noise(2, 2, 4, 30, 2, 16)
+    shard = {"cp_world_size": world, "cp_rank": rank, "cp_tot_seqused_k": totals}
+    out, lse = vllm.flash_attn_varlen_func(
+        q, k, v, 11, starts, 30, None, used, qv, causal=True, s_aux=sinks, return_softmax_lse=True, **shard
+    )
+    for b, keys in enumerate(used):
+        rows = np.arange(starts[b], starts[b + 1])
+        mask = np.arange(keys) * world + rank <= (rows + totals[b] - starts[b + 1])[:, None]
+        expected = attention(
+            q[rows], k[b, :keys], v[b, :keys], qv=qv[rows], softmax_scale=0.25, sinks=sinks, mask=mask
+        )
+        assert_matches((out[rows], lse[:, rows]), expected)
+    assert not out[[0, 18, 19]].any() and np.isneginf(lse[:, [0, 18, 19]]).all()
+
+
+def test_a_causal_shard_s_memory_follows_the_real_lengths():
+    starts, used = np.r_[0, 128 + np.arange(64)], np.r_[[128] * 63, 4000]
+    q, cache = noise(1, starts[-1], 1, 16), np.broadcast_to(noise(2, 4000, 1, 16), (64, 4000, 1, 16))
+    shard = {"cp_world_size": 2, "cp_tot_seqused_k": 2 * used}
+    tracemalloc.start()
+    vllm.flash_attn_varlen_func(q, cache, cache, 128, starts, 4000, seqused_k=used, causal=True, **shard)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * q.nbytes

@@ -110,6 +110,8 @@ def test_a_gradient_is_an_error(compiled):
     ("name", "value"),
     [
         ("dropout_p", 0.1),
+        ("is_causal", 0.125),
+        ("attn_mask", causal_upper_left(5, 8)),
         ("query", randn(2, 4, 5, 8).double()),
         ("query", randn(8)),
         ("key", randn(2, 4, 9, 7)),
@@ -144,3 +146,32 @@ def test_a_tangent_is_an_error():
     q = randn(1, 1, 5, 8)
     with forward_ad.dual_level(), pytest.raises(TypeError, match=r"^value: .*no gradient"):
         scaled_dot_product_attention(q, q, forward_ad.make_dual(q, q))
+
+
+@pytest.mark.parametrize("make_bias", [causal_upper_left, causal_lower_right])
+def test_a_causal_bias_is_never_spelled_out(largest_tensor, make_bias):
+    q, k = randn(1, 1, 1000, 8), randn(1, 1, 1100, 8)
+    bias = make_bias(1000, 1100)
+    assert largest_tensor(lambda: scaled_dot_product_attention(q, k, k, bias)) <= k.nbytes
+
+
+def test_five_axes_compile_and_are_not_copied(largest_tensor):
+    q, k = randn(2, 5, 2, 3, 8), randn(2, 1, 2, 900, 8)
+    assert largest_tensor(lambda: scaled_dot_product_attention(q, k, k)) <= k.nbytes
+    compiled = torch.compile(scaled_dot_product_attention, fullgraph=True, backend="aot_eager")
+    assert_as_pytorch(compiled, q, k, k.cos())
+
+
+@pytest.mark.parametrize("scale", [0.0, 1e-42])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_scale_of_zero_survives_flushed_denormals(compiled, scale):
+    torch.compiler.reset()
+    attend = scaled_dot_product_attention
+    attend = torch.compile(attend, fullgraph=True, backend="aot_eager") if compiled else attend
+    q, v = randn(1, 2, 8, 16), randn(1, 2, 8, 4)
+    torch.set_flush_denormal(True)
+    try:
+        out = attend(q, q, v, scale=scale)
+    finally:
+        torch.set_flush_denormal(False)
+    torch.testing.assert_close(out, v.mean(2, keepdim=True).expand_as(v))

@@ -5,7 +5,6 @@ import sys
 import pytest
 import torch
 from float64 import assert_matches, attention
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention.bias import causal_upper_left
 
 import tilewise
@@ -45,11 +44,6 @@ def test_parameters_are_read_but_not_subclasses_without_values():
     assert torch.equal(tilewise.flash_attn_func(q, q, torch.nn.Parameter(q)), q)
     with pytest.raises(TypeError, match=r"^mask: .*subclass"):
         tilewise.flash_attn_func(q, q, q, mask=causal_upper_left(2, 2))
-
-
-def test_a_tracer_is_refused_rather_than_given_an_empty_graph():
-    with pytest.raises(TypeError, match="tracer"):
-        make_fx(lambda q: tilewise.flash_attn_func(q, q, q))(torch.ones(1, 2, 1, 8))
 
 
 @pytest.mark.parametrize("modules", ["tilewise, torch", "torch, tilewise"])

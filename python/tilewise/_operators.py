@@ -1,0 +1,169 @@
+"""The flash_attn functions as PyTorch operators.
+
+An operator has its function's own arguments and runs that function, so lengths are read, and errors found,
+when the graph runs.
+"""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from tilewise import _combine, _flash, _kvcache, _torch, vllm
+from tilewise._arguments import flag, integer, number, read_window
+from tilewise._arrays import empty_result, shape_of
+
+Arguments = dict[str, Any]
+Pair = tuple[torch.Tensor, torch.Tensor]
+
+
+def _optional_number(name: str, value: Any) -> float | None:
+    return None if value is None else number(name, value)
+
+
+def _truth(name: str, value: Any) -> bool:
+    return bool(value)
+
+
+def _window(name: str, value: Any) -> list[int]:
+    return [width - 1 for width in read_window(value)]
+
+
+def _tensor(name: str, value: Any) -> Any:
+    if value is not None:
+        shape_of(name, value)
+    return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+
+
+_WANT_LSE = ("return_softmax_lse", "return_attn_probs")
+_INTEGERS = ("attention_chunk", "num_splits", "fa_version", "cp_world_size", "cp_rank")
+
+# An argument's type in a schema, and what converts to it.
+_TENSOR = ("Tensor?", _tensor)
+_TYPES: dict[str, tuple[str, Callable[[str, Any], Any]]] = {
+    "softmax_scale": ("float?", _optional_number),
+    "softcap": ("float", number),
+    "dropout_p": ("float", number),
+    "causal": ("bool", flag),
+    "window_size": ("int[]", _window),
+    "out_dtype": ("ScalarType?", lambda name, value: value),
+    **dict.fromkeys(("deterministic", "rotary_interleaved", *_WANT_LSE), ("bool", _truth)),
+    **dict.fromkeys(_INTEGERS, ("int", integer)),
+}
+
+# These have no effect, and a graph that held them would be compiled again for each value.
+_LEFT_OUT = ("max_seqlen_q", "max_seqlen_k", "pack_gqa", "sm_margin")
+
+
+class _Operator:
+    """Its results are the output and the log-sum-exp. One that is not made is an empty tensor."""
+
+    def __init__(self, name: str, public: Any, trigger: str = "", written: tuple[str, ...] = ()) -> None:
+        """A call that gives the argument `trigger` writes to those in `written`."""
+        self.function = public.__wrapped__
+        self.trigger = trigger
+        parameters = inspect.signature(self.function).parameters.values()
+        self.all_names = [each.name for each in parameters]
+        self.most_positional = sum(each.kind is not each.KEYWORD_ONLY for each in parameters)
+        self.defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+        self.names = [each for each in self.all_names if each not in _LEFT_OUT]
+        self.reading = self._define(name, ())
+        self.writing = self._define(f"{name}_", written) if written else self.reading
+
+    def _define(self, name: str, written: tuple[str, ...]) -> Any:
+        types = {each: f"Tensor(a{index}!)" for index, each in enumerate(written)}
+        listed = ", ".join(f"{types.get(each, _TYPES.get(each, _TENSOR)[0])} {each}" for each in self.names)
+        operator = torch.library.custom_op(
+            f"tilewise::{name}", self._run, mutates_args=written, schema=f"({listed}) -> (Tensor, Tensor)"
+        )
+        operator.register_fake(lambda *values: self.empty_results(dict(zip(self.names, values, strict=True))))
+        return operator
+
+    def _run(self, *values: Any) -> Pair:
+        given = dict.fromkeys(self.all_names) | dict(zip(self.names, values, strict=True))
+        # Below autograd's kernel, which has done the refusing.
+        with torch.no_grad():
+            result = self.function(**given)
+        out, lse = result[:2] if isinstance(result, tuple) else (result, _nothing(result))
+        return out if given.get("out") is None else _nothing(out), lse
+
+    def record(self, arguments: tuple[Any, ...], keywords: Arguments) -> Any:
+        positional = dict(zip(self.all_names[: self.most_positional], arguments, strict=False))
+        given = {**self.defaults, **positional, **keywords}
+        if (
+            len(positional) < len(arguments)
+            or len(given) != len(self.all_names)
+            or any([name not in self.all_names or name in positional for name in keywords])
+            or not isinstance(given[self.all_names[0]], torch.Tensor)
+        ):
+            return self.function(*arguments, **keywords)  # NumPy's arrays, or Python's own TypeError
+        self.prepare(given)
+        values = [_TYPES.get(name, _TENSOR)[1](name, given[name]) for name in self.names]
+        writes = given.get(self.trigger) is not None
+        # PyTorch takes no backward formula for an operator that writes, so another one holds the refusal.
+        sources = [each for each in values if _wants_gradient(each)]
+        values = [each.detach() if _wants_gradient(each) else each for each in values]
+        out, lse = (self.writing if writes else self.reading)(*values)
+        out = out if given.get("out") is None else given["out"]
+        return self.returned(_torch.inference_only(out, sources[0]) if sources else out, lse, given)
+
+    def prepare(self, given: Arguments) -> None:
+        pass
+
+    def wants_lse(self, given: Arguments) -> bool:
+        return bool(given[next(iter([name for name in _WANT_LSE if name in given]))])
+
+    def empty_results(self, given: Arguments) -> Pair:
+        q, v = given["q"], given["v_cache" if "v_cache" in given else "v"]
+        out = empty_result(q, v.shape[-1]) if given.get("out") is None else _nothing(q)
+        if not self.wants_lse(given):
+            return out, _nothing(q)
+        return out, q.new_empty((*q.shape[:-3], q.shape[-2], q.shape[-3]), dtype=torch.float32)
+
+    def returned(self, out: torch.Tensor, lse: torch.Tensor, given: Arguments) -> Any:
+        return (out, lse) if self.wants_lse(given) else out
+
+
+class _CacheOperator(_Operator):
+    def prepare(self, given: Arguments) -> None:
+        q, offsets, length = given["q"], given["cu_seqlens_q"], given["cache_seqlens"]
+        if isinstance(length, (int, np.integer, torch.SymInt)):
+            batch = q.shape[0] if offsets is None else offsets.shape[0] - 1
+            given["cache_seqlens"] = q.new_full((batch,), length, dtype=torch.int64)
+
+    def returned(self, out: torch.Tensor, lse: torch.Tensor, given: Arguments) -> Any:
+        return (out, lse, _nothing(out), _nothing(out)) if self.wants_lse(given) else out
+
+
+class _CombineOperator(_Operator):
+    def wants_lse(self, given: Arguments) -> bool:
+        return True
+
+    def empty_results(self, given: Arguments) -> Pair:
+        parts = given["out_partial"]
+        _, batch, queries, heads, _ = parts.shape
+        lse = parts.new_empty((batch, heads, queries), dtype=torch.float32).swapaxes(1, 2)
+        if given["out"] is not None:
+            return _nothing(parts), lse
+        return parts.new_empty(parts.shape[1:], dtype=given["out_dtype"]), lse
+
+
+def _nothing(like: torch.Tensor) -> torch.Tensor:
+    return like.new_empty((0,), dtype=torch.float32)
+
+
+def _wants_gradient(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.requires_grad and torch.is_grad_enabled()
+
+
+OPERATORS = {
+    "dense": _Operator("flash_attn", _flash.flash_attn_func),
+    "packed": _Operator("flash_attn_varlen", _flash.flash_attn_varlen_func),
+    "cache": _CacheOperator(
+        "flash_attn_kvcache", _kvcache.flash_attn_with_kvcache, "k", ("k_cache", "v_cache")
+    ),
+    "combine": _CombineOperator("flash_attn_combine", _combine.flash_attn_combine, "out", ("out",)),
+    "vllm": _Operator("vllm_attn_varlen", vllm.flash_attn_varlen_func, "out", ("out",)),
+}
