@@ -38,7 +38,7 @@ private:
         Held& operator=(const Held&) = delete;
         ~Held() { PyBuffer_Release(&buffer); }
 
-        tilewise_tensor tensor{.struct_size = sizeof tensor};
+        tilewise_tensor tensor{.struct_size = sizeof tensor, .allows_zero_strides = 1};
         Py_buffer buffer{};
         nb::ndarray<nb::ro> capsule;
         const char* name = nullptr;
@@ -52,7 +52,6 @@ private:
     void place_on_gpu(Context& context, const tilewise_tensor* leader, const char* role);
 
     std::deque<Held> held_;
-    bool seen_tensor_ = false;
     bool seen_gpu_ = false;
 };
 
