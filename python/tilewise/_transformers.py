@@ -34,12 +34,6 @@ def _same_document(offsets: Offsets, q: torch.Tensor, k: torch.Tensor) -> torch.
     return owners(offsets[0], q)[..., None] == owners(offsets[1], k)[:, :, None]
 
 
-def _with_infinities(mask: torch.Tensor) -> torch.Tensor:
-    """transformers hides a key with the lowest finite number, which skips nothing."""
-    lowest = mask == torch.finfo(mask.dtype).min
-    return mask.masked_fill(lowest & ~lowest.all(-1, keepdim=True), -torch.inf)
-
-
 def _joined(first: torch.Tensor | None, second: torch.Tensor | None) -> torch.Tensor | None:
     if first is None or second is None:
         return second if first is None else first
@@ -54,8 +48,7 @@ def _split(mask: Any, queries: int, keys: int) -> tuple[masks.Rules, torch.Tenso
         return masks.Rules(), None
     if isinstance(mask, masks.RuleMask) and mask.made is None and mask.shape[2:] == (queries, keys):
         return mask.rules, mask.rules.padding
-    mask = mask[..., :keys]
-    return masks.Rules(), _with_infinities(mask) if mask.is_floating_point() else mask
+    return masks.Rules(), mask[..., :keys]
 
 
 def _attend(
@@ -87,6 +80,7 @@ def _attend(
         softmax_scale=scaling,
         causal=rules.causal,
         window_size=rules.window,
+        attention_chunk=rules.chunk,
         softcap=softcap or 0.0,
         sinks=s_aux,
     )

@@ -23,6 +23,7 @@ class Rules:
 
     causal: bool = False
     window: tuple[int, int] = (-1, -1)
+    chunk: int = 0
     keys_in_use: Any = None  # a number, or a static cache's tensor; None is all
     padding: torch.Tensor | None = None  # (batch, 1, 1, keys)
     documents: torch.Tensor | None = None  # (batch, tokens): the number of each token's document in its row
@@ -107,6 +108,10 @@ def _with_function(rules: Rules, function: Any) -> Rules | None:
     # Within a document, positions are as far apart as tokens.
     if rules.documents is not None and (made := _made_by(function, "remap_positions_for_packed_sequence")):
         return _with_function(rules, made["mask_function"])
+    if rules.documents is None and rules.chunk == 0 and (made := _made_by(function, "chunked_overlay")):
+        shifts = made["left_padding"]
+        shifted = is_on_gpu(shifts) or is_traced() or shifts.any()
+        return None if shifted else replace(rules, chunk=made["chunk_size"])
     if rules.window == (-1, -1):
         if (made := _made_by(function, "sliding_window_overlay")) and made["sliding_window"] > 0:
             return replace(rules, window=(made["sliding_window"] - 1, -1))
@@ -121,7 +126,7 @@ def _rules_for(
     q_length: int, kv_length: int, q_offset: Any, kv_offset: Any, function: Any, padding: Any
 ) -> Rules | None:
     rules = _with_function(Rules(), function)
-    if rules is None or not isinstance(kv_offset, int):
+    if rules is None or not isinstance(kv_offset, int) or (rules.chunk and kv_offset % rules.chunk):
         return None
     in_use = q_offset + q_length - kv_offset
     aligned = isinstance(in_use, int) and in_use == kv_length
@@ -129,7 +134,7 @@ def _rules_for(
         return None
     if not aligned and rules.causal and (not isinstance(in_use, int) or 0 <= in_use < kv_length):
         rules = replace(rules, keys_in_use=in_use)
-    elif not aligned and (rules.causal or rules.window != (-1, -1)):
+    elif not aligned and (rules.causal or rules.chunk or rules.window != (-1, -1)):
         return None
     if padding is not None:
         padding = masking_utils.prepare_padding_mask(padding, kv_length, kv_offset)

@@ -166,3 +166,10 @@ def test_flash_attention_2_s_order_is_refused(rest, theirs):
     with pytest.raises(TypeError, match=f"FlashAttention-2's positional {theirs}"):
         flash_attn_with_kvcache(new, *cache, new, new, *rest)
     assert not cache.any()
+
+
+def test_caches_that_overlap_are_refused():
+    cache, new = np.zeros((1, 8, 1, 16), np.float32), noise(1, 1, 1, 1, 16)
+    with pytest.raises(ValueError, match=r"^[kv]_cache: "):
+        flash_attn_with_kvcache(new, cache, cache, new, new, cache_seqlens=0)
+    assert not cache.any()

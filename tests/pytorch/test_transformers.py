@@ -24,6 +24,7 @@ DECODER = SMALL | {
     "initializer_range": 0.3,
 }
 MODERNBERT = SMALL | {"local_attention": 8, "intermediate_size": 64, "initializer_range": 0.3}
+CHUNKED = DECODER | {"attention_chunk_size": 8, "intermediate_size_mlp": 64, "num_local_experts": 1}
 PADDING = torch.tensor([[1] * 90, [0] * 70 + [1] * 20])
 TOKENS = (torch.arange(180).reshape(2, 90) * 7 % 97 + 1) * PADDING
 
@@ -273,6 +274,7 @@ LONG = torch.arange(2048)[None] % 97 + 1
         ("llama", DECODER, packed(2000, 48)),
         ("llama", DECODER, {"position_ids": torch.arange(2048)[None] % 900, "use_cache": False}),
         ("mistral", WINDOWED, {}),
+        ("llama4_text", CHUNKED, {}),
         ("gpt_oss", WINDOWED | {"num_local_experts": 2, "num_experts_per_tok": 1}, {}),
         (
             "bert",
@@ -310,3 +312,22 @@ def test_a_prompt_in_chunks(cache):
     options |= {"attention_mask": PADDING, "output_logits": True, "return_dict_in_generate": True}
     eager, ours = (model.generate(TOKENS, **options).logits for model in both_ways("gemma2", WINDOWED))
     torch.testing.assert_close(ours, eager, atol=2e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize("step", [32, 20])
+def test_chunked_attention_with_and_without_left_padding(rows, step):
+    options = {"max_new_tokens": 2, "prefill_chunk_size": step, "attention_mask": PADDING[:rows]}
+    options |= {"output_logits": True, "return_dict_in_generate": True}
+    eager, ours = (
+        model.generate(TOKENS[:rows], **options).logits for model in both_ways("llama4_text", CHUNKED)
+    )
+    torch.testing.assert_close(ours, eager, atol=2e-4, rtol=1e-4)
+
+
+def test_a_key_at_a_float_mask_s_lowest_value_is_not_read():
+    q, k = torch.ones(1, 1, 2, 8), torch.ones(1, 1, 3, 8)
+    k[:, :, 0] = torch.nan
+    mask = torch.tensor([torch.finfo(torch.float32).min, 0, 0]).expand(1, 1, 2, 3)
+    out, _ = transformers.AttentionInterface()["tilewise"](None, q, k, k, mask)
+    assert torch.equal(out, q.transpose(1, 2))
