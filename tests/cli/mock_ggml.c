@@ -14,11 +14,6 @@ const char* ggml_version(void) {
 
 size_t ggml_backend_reg_count(void) { return backends; }
 
-void ggml_backend_load_all(void) {
-    puts("loaded own backends");
-    ++backends;
-}
-
 #ifndef MOCK_STATIC
 void* ggml_backend_load(const char* path) {
     void* (*init)(void) = (void* (*)(void))dlsym(dlopen(path, RTLD_NOW), "ggml_backend_init");
@@ -27,6 +22,15 @@ void* ggml_backend_load(const char* path) {
     return registry;
 }
 #endif
+
+void ggml_backend_load_all(void) {
+    puts("loaded own backends");
+    ++backends;
+#ifndef MOCK_STATIC
+    const char* path = getenv("GGML_BACKEND_PATH");
+    if (path != NULL) ggml_backend_load(path);
+#endif
+}
 
 #ifdef MOCK_CRASH
 void* ggml_backend_dev_by_type(int type) { return type == 0 ? &backends : NULL; }

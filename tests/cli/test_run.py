@@ -41,10 +41,10 @@ def test_a_host_that_is_not_served_runs_untouched_and_is_told(tilewise, mock, ki
 
 
 def test_a_host_that_crashes_the_probe_behind_a_wrapper_goes_on(tilewise, mock):
-    done = tilewise("run", "env", mock("crashing"), MOCK_STATUS=7)
+    done = tilewise("run", "env", mock("crashing"), MOCK_STATUS=7, MOCK_LOAD=1)
     assert done.returncode == 7
     assert "the plugin declines this program" in done.stderr
-    assert done.stdout.splitlines()[:2] == ["loaded own backends", "ggml 2.0.0"]
+    assert done.stdout.splitlines()[:2] == ["loaded own backends", "ggml 2.0.0"]  # once, and not by us too
 
 
 def test_an_ollama_with_another_ggml_runs_untouched_and_is_told(tilewise, mock, tmp_path):
@@ -108,7 +108,7 @@ def test_keeps_the_programs_affinity(tilewise, execute):
 
 def test_a_folder_with_spaces_reaches_a_child_of_python(moved_to, execute, mock):
     command = [sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])", mock()]
-    done = execute(moved_to("my tools"), "run", *command)
+    done = execute(moved_to("my tools"), "run", *command, MOCK_LOAD=1)
     assert "the plugin declines this program: its ggml has no function" in done.stderr
 
 
