@@ -33,6 +33,8 @@ def compute(query: Any, key: Any, value: Any, mask: Any, scale: float, causal: b
     """With more than four axes, all have the same leading ones."""
     out = empty_output(query, value)
     arrays = [query, key, value, out, mask]
+    if query.ndim > 4 and query.shape[-2] == 1 and not causal:
+        arrays = _with_beams_as_queries(arrays)
     try:
         for q, k, v, part, part_mask in [arrays] if query.ndim == 4 else _batches(arrays):
             _native.attention(
@@ -53,6 +55,20 @@ def compute(query: Any, key: Any, value: Any, mask: Any, scale: float, causal: b
     return out
 
 
+def _with_beams_as_queries(arrays: list[Any]) -> list[Any]:
+    """Single queries along an axis that shares K and V become one sequence's, so that those are read once."""
+    query, key, value, out, mask = arrays
+    shared = [axis for axis in range(query.ndim - 3) if _strides(key)[axis] == _strides(value)[axis] == 0]
+    if not shared:
+        return arrays
+    axis = max(shared, key=query.shape.__getitem__)
+    if query.shape[axis] < 2:
+        return arrays
+    first = (*[slice(None)] * axis, slice(1))
+    query, out, mask = (None if each is None else each.swapaxes(axis, -2) for each in (query, out, mask))
+    return [query, key[first], value[first], out, mask]
+
+
 def _batches(arrays: list[Any]) -> Iterator[list[Any]]:
     """Views with one leading axis, for the engine. Axes that only a copy could join are looped over."""
     leading = arrays[0].shape[:-3]
@@ -68,8 +84,12 @@ def _batches(arrays: list[Any]) -> Iterator[list[Any]]:
         yield from _batches([None if each is None else each[part] for each in arrays])
 
 
+def _strides(array: Any) -> Any:
+    return array.strides if isinstance(array, np.ndarray) else array.stride()
+
+
 def _can_join(array: Any, axes: list[int]) -> bool:
-    strides = array.strides if isinstance(array, np.ndarray) else array.stride()
+    strides = _strides(array)
     return all(strides[outer] == strides[inner] * array.shape[inner] for outer, inner in pairwise(axes))
 
 

@@ -13,15 +13,17 @@ from tilewise import scaled_dot_product_attention
     ("q", "k", "v", "mask"),
     [
         ((2, 5), (2, 1), (2, 1), (1, 1)),
+        ((2, 5), (1, 1), (2, 1), (2, 5)),
         ((2, 5), (1, 5), (2, 1), (2, 5)),
         ((2, 5), (2, 5), (2, 5), (2, 1)),
         ((1, 5), (2, 1), (1, 1), (1, 5)),
         ((3, 1, 2, 2), (3, 1, 1, 2), (1, 1, 2, 1), (3, 1, 2, 1)),
     ],
 )
-def test_what_is_broadcast_is_not_copied(q, k, v, mask):
-    q, k, v = noise(1, *q, 2, 3, 8), noise(2, *k, 2, 4000, 8), noise(3, *v, 2, 4000, 8)
-    mask = noise(4, *mask, 2, 3, 4000)
+@pytest.mark.parametrize("queries", [1, 3])
+def test_what_is_broadcast_is_not_copied(q, k, v, mask, queries):
+    q, k, v = noise(1, *q, 2, queries, 8), noise(2, *k, 2, 4000, 8), noise(3, *v, 2, 4000, 8)
+    mask = noise(4, *mask, 2, queries, 4000)
     tracemalloc.start()
     out = scaled_dot_product_attention(q, k, v, mask)
     peak = tracemalloc.get_traced_memory()[1]
