@@ -42,7 +42,8 @@ protected:
 TEST_P(CudaLifetimes, GraphsFromOneStreamCanRunAtOnce) {
     ServingStep first;
     ServingStep second;
-    second.before.lengths = second.ints({0, 0});
+    second.append.cache_sequences = nullptr;
+    second.append.slot_mapping = second.ints({16, 17, 18});  // a page that the first does not read
     move_to_gpu(first);
     move_to_gpu(second);
     const Captured first_graph = capture([&] { serve(first); });

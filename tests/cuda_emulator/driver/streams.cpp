@@ -222,6 +222,7 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
     return call(Needs::sound_context, [&] { capture_of(handle, status); });
 }
 
+// NOLINTBEGIN(readability-non-const-parameter): as cuda.h declares it
 CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
                                    CUgraph* graph, const CUgraphNode** dependencies,
                                    const CUgraphEdgeData** edges, size_t* count) {
@@ -233,6 +234,7 @@ CUresult cuStreamGetCaptureInfo_v3(CUstream handle, CUstreamCaptureStatus* statu
         if (graph != nullptr) *graph = capture->graph;
     });
 }
+// NOLINTEND(readability-non-const-parameter)
 
 CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
     return call(Needs::sound_context, [&] {
