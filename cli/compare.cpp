@@ -29,8 +29,8 @@ struct Side {
     bool has_plugin;
     bool flash_attention;
     std::array<std::vector<double>, kStages.size()> speeds{};  // tokens a second, by round
-    std::string tally{};
-    std::string failure{};
+    std::string tally;
+    std::string failure;
 };
 
 std::vector<std::string> bench_beside(const std::filesystem::path& place) {

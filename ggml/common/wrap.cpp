@@ -28,8 +28,8 @@ struct Wrapping {
     Registry registry;  // both as the host had them
     Device device;
     std::atomic<int64_t> questions{0};
-    std::mutex mutex{};
-    std::unordered_map<Backend*, WrappedBackend> backends{};
+    std::mutex mutex;
+    std::unordered_map<Backend*, WrappedBackend> backends;
 
     WrappedBackend* find(Backend* backend) {
         const std::lock_guard lock(mutex);

@@ -159,21 +159,22 @@ TILEWISE_API void tilewise_event_destroy(tilewise_event* event);
 
 /* A call whose tensors are all in CUDA buffers, the I32 and I64 ones too, launches its kernels and returns.
  * It can be captured in a CUDA graph, and replayed after the indices have changed. Any other call waits, as
- * do a merge of more than 16 parts and the making of a plan with a mask. */
+ * do a merge of more than 16 parts and the making of a plan with a constant mask. A captured graph keeps the
+ * memory that it uses, so its context, plan or graph may be destroyed first. */
 
 /* A buffer over the caller's own memory on the GPU, which destroying the buffer leaves alone. */
 TILEWISE_API tilewise_status tilewise_cuda_wrap(tilewise_context* context, void* data, size_t size,
                                                 tilewise_buffer** buffer);
 
 /* The CUstream or cudaStream_t for the context's calls. Null, the default, is the default stream.
- * tilewise_buffer_write and tilewise_buffer_read always use that, so they do not wait for the ops on a
- * non-blocking stream: call tilewise_cuda_wait first. Indices must not change while an op that reads them
- * runs. */
+ * tilewise_buffer_write and tilewise_buffer_read come after the ops that have used the buffer, on any stream.
+ * For wrapped memory, first wait for your own kernels and replays on a non-blocking stream. Indices must not
+ * change while an op that reads them runs. */
 TILEWISE_API tilewise_status tilewise_cuda_set_stream(tilewise_context* context, void* stream);
 
 /* Waits for that stream. Indices on the GPU are checked there, and a wrong one never causes an access out of
- * bounds. It is reported once, as TILEWISE_INVALID_ARGUMENT: here, or by the first call on CUDA buffers after
- * the GPU has found it. */
+ * bounds: the rows that it touches are NaN. It is reported once, as TILEWISE_INVALID_ARGUMENT: here, or by
+ * the first call on CUDA buffers after the GPU has found it. */
 TILEWISE_API tilewise_status tilewise_cuda_wait(tilewise_context* context);
 
 /* ---- Ragged and paged batches ---- */

@@ -93,8 +93,10 @@ bool Placer::give_up_on(Device device, bool is_lost) const {
 
 bool Placer::start_call() {
     bool retries = false;
-    for (Setback& setback : setbacks_)
-        retries = (setback.calls_to_wait > 0 && --setback.calls_to_wait == 0) || retries;
+    for (Setback& setback : setbacks_) {
+        retries = retries || setback.calls_to_wait == 1;
+        setback.calls_to_wait = std::max<int64_t>(setback.calls_to_wait - 1, 0);
+    }
     return retries;
 }
 

@@ -33,13 +33,13 @@ struct DeviceProperties {
     std::array<bool, 5> abilities;
 };
 
-struct BufferType {
-    const char* (*name)(BufferType*);
-    Buffer* (*allocate)(BufferType*, size_t bytes);
+struct BufferTypeTable {
+    const char* (*name)(BufferTypeTable*);
+    Buffer* (*allocate)(BufferTypeTable*, size_t bytes);
     Unused<1> allocate_several;
-    size_t (*alignment)(BufferType*);
+    size_t (*alignment)(BufferTypeTable*);
     Unused<3> sizes;
-    bool (*is_host_memory)(BufferType*);
+    bool (*is_host_memory)(BufferTypeTable*);
     Device* device;
     void* context;
 };
@@ -62,10 +62,10 @@ struct Device {
     DeviceType (*type)(Device*);
     void (*properties)(Device*, DeviceProperties*);
     Backend* (*start_backend)(Device*, const char* parameters);
-    BufferType* (*buffer_type)(Device*);
+    BufferTypeTable* (*buffer_type)(Device*);
     Unused<2> host_memory;
     bool (*supports_op)(Device*, const Node*);
-    bool (*supports_buffer_type)(Device*, BufferType*);
+    bool (*supports_buffer_type)(Device*, BufferTypeTable*);
     Unused<4> offload_and_events;
     Registry* registry;
     void* context;
@@ -76,7 +76,7 @@ Result call(const char* name, Arguments... arguments) {
     return reinterpret_cast<Result (*)(Arguments...)>(dlsym(RTLD_DEFAULT, name))(arguments...);
 }
 
-BufferType* cpu_type() { return call<BufferType*>("ggml_backend_cpu_buffer_type"); }
+BufferTypeTable* cpu_type() { return call<BufferTypeTable*>("ggml_backend_cpu_buffer_type"); }
 bool is_product(const Node* node) {
     return call<const char*>("ggml_op_name", node->op) == std::string_view("MUL_MAT");
 }
@@ -101,9 +101,9 @@ Backend* start(Device* device, const char* /*parameters*/) {
 }
 
 // A CPU buffer, relabelled, so that the host copies weights into it.
-Buffer* allocate(BufferType* type, size_t bytes) {
+Buffer* allocate(BufferTypeTable* type, size_t bytes) {
     auto* buffer = call<Buffer*>("ggml_backend_buft_alloc_buffer", cpu_type(), bytes);
-    auto** field = reinterpret_cast<BufferType**>(buffer);
+    auto** field = reinterpret_cast<BufferTypeTable**>(buffer);
     while (*field != cpu_type()) ++field;
     *field = type;
     return buffer;
@@ -111,11 +111,11 @@ Buffer* allocate(BufferType* type, size_t bytes) {
 
 extern Device gpu;
 
-BufferType memory{.name = [](BufferType*) { return "mock"; },
-                  .allocate = allocate,
-                  .alignment = [](BufferType*) { return size_t{32}; },
-                  .is_host_memory = [](BufferType*) { return true; },
-                  .device = &gpu};
+BufferTypeTable memory{.name = [](BufferTypeTable*) { return "mock"; },
+                       .allocate = allocate,
+                       .alignment = [](BufferTypeTable*) { return size_t{32}; },
+                       .is_host_memory = [](BufferTypeTable*) { return true; },
+                       .device = &gpu};
 
 Registry registry{.api_version = 3,
                   .name = [](Registry*) { return "mock"; },
@@ -133,7 +133,7 @@ Device gpu{.name = [](Device*) { return "mock"; },
            .start_backend = start,
            .buffer_type = [](Device*) { return &memory; },
            .supports_op = wants,
-           .supports_buffer_type = [](Device*, BufferType* type) { return type == &memory; },
+           .supports_buffer_type = [](Device*, BufferTypeTable* type) { return type == &memory; },
            .offload_and_events = {reinterpret_cast<void*>(wants)},
            .registry = &registry};
 

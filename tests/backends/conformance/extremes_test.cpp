@@ -90,18 +90,31 @@ TEST_P(Extremes, LowestMaskValuesHideKeysUnlessTheyFillTheRow) {
 
 TEST_P(Extremes, AnInfiniteValueSpoilsOnlyItsOwnColumn) {
     if (is_on_gpu()) GTEST_SKIP() << "only the CPU redoes rows";
-    for (const int64_t heads : {1, 48}) {
-        Problem problem = Problem::ramp({.queries = 40, .keys = 300, .heads = heads});
+    for (const auto& [heads, format] :
+         {std::pair{1, Format::f32}, {48, Format::f32}, {1, Format::f16}, {48, Format::f16}}) {
+        Problem problem = Problem::ramp({.queries = 40, .keys = 300, .heads = heads, .k = format});
         problem.op.rules.causal = true;
         fill(problem.op.v, [](int64_t, int64_t key, int64_t, int64_t i) {
             return key == 270 && i == 3 ? kInfinity : static_cast<float>(key);
         });
-        EXPECT_EQ(run(problem.op).rows_redone, 30 * heads);
+        run(problem.op);
         for (int64_t token = 0; token < 40; ++token) {
             const float mean = static_cast<float>(260 + token) / 2;
             EXPECT_NEAR(problem.out(token, heads - 1, 4), mean, 1e-3);
             EXPECT_FLOAT_EQ(problem.out(token, heads - 1, 3), token < 10 ? mean : kInfinity);
         }
+    }
+}
+
+TEST_P(Extremes, AnInfinityInFloat16ValuesCostsNoSecondPass) {
+    if (is_on_gpu()) GTEST_SKIP() << "only the CPU redoes rows";
+    for (const int64_t heads : {1, 48}) {
+        const Problem problem = Problem::ramp({.keys = 128, .heads = heads});
+        fill(problem.op.v,
+             [](int64_t, int64_t key, int64_t, int64_t i) { return key + i == 0 ? kInfinity : 1.0F; });
+        EXPECT_EQ(run(problem.op).rows_redone, 0);
+        EXPECT_FALSE(std::isfinite(problem.out(0)));
+        EXPECT_FLOAT_EQ(problem.out(0, 0, 1), 1);
     }
 }
 

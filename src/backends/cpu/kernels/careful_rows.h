@@ -55,13 +55,13 @@ private:
         TILEWISE_INLINE void set(int lane, double value) { halves[lane / kHalf][lane % kHalf] = value; }
     };
 
-    // `total` and the row's outputs are sums of weights exp(score - top).
+    // A row's total and outputs are sums of weights exp(score - top).
     struct Terms {
         TokenKeys keys;
         uint64_t seen;  // in the current block
         bool is_biased;
         int64_t position;
-        double mask_scale, slope, top, total;
+        double mask_scale, slope, top;
     };
 
     int64_t kv_head_of(RowIndex row) const { return row.head / op_.group_size(); }
@@ -85,8 +85,8 @@ private:
                             .position = op_.position(row.batch, row.token),
                             .mask_scale = op_.mask_scale(row),
                             .slope = op_.alibi_slope(row),
-                            .top = top,
-                            .total = std::exp(sink - top)};
+                            .top = top};
+            totals_.set(lane, std::exp(sink - top));
             reach = reach.hull(terms_[lane].keys.range);
         }
         return reach;
@@ -121,6 +121,17 @@ private:
                  (sums[0][1] + sums[1][1]) + (sums[2][1] + sums[3][1])}};
     }
 
+    // For x <= 0, within 1e-11, as 2^n times a Taylor series.
+    TILEWISE_INLINE static Doubles exp_of(Doubles x) {
+        constexpr double kRounder = 0x1.8p52;  // adding it leaves n in the low bits
+        const Doubles rounded = x * std::numbers::log2e + kRounder;
+        const Doubles rest = x - (rounded - kRounder) * std::numbers::ln2;
+        Doubles series = 1.0 - Doubles{};
+        TILEWISE_UNROLL
+        for (int term = 9; term > 0; --term) series = series * (rest * (1.0 / term)) + 1.0;
+        return Doubles(Longs(series * Doubles((Longs(rounded) + 1023) << 52)) & ~Longs(x < -708.0));
+    }
+
     void add_key(int64_t key) {
         read_cell(key);
         const Lanes dots = dot_products();
@@ -137,10 +148,12 @@ private:
             score +=
                 terms.mask_scale * mask - terms.slope * static_cast<double>(std::abs(terms.position - key));
             if (score > terms.top) raise_top(lane, score);
-            const double weight = std::exp(score - terms.top);
-            terms.total += weight;
-            weights.set(lane, weight);
+            weights.set(lane, score - terms.top);
             sees[lane / kHalf][lane % kHalf] = -1;
+        }
+        for (int half = 0; half < 2; ++half) {
+            weights.halves[half] = Doubles(Longs(exp_of(weights.halves[half])) & sees[half]);
+            totals_.halves[half] += weights.halves[half];
         }
         const double* values = cell_ + op_.key_size();
         for (int64_t i = 0, size = op_.value_size(); i < size; ++i) {
@@ -154,20 +167,19 @@ private:
         Terms& terms = terms_[lane];
         Lanes decay{{1.0 - Doubles{}, 1.0 - Doubles{}}};
         decay.set(lane, std::exp(std::exchange(terms.top, score) - score));
-        terms.total *= decay.get(lane);
+        totals_.set(lane, totals_.get(lane) * decay.get(lane));
         for (int64_t i = 0; i < op_.value_size(); ++i)
             out_[i].halves[lane / kHalf] *= decay.halves[lane / kHalf];
     }
 
     void write_rows() {
         for (int lane = 0; lane < count_; ++lane) {
-            const Terms& terms = terms_[lane];
-            const double share = terms.total == 0 ? 1 : op_.value_descale(rows_[lane]) / terms.total;
+            const double total = totals_.get(lane);
+            const double share = total == 0 ? 1 : op_.value_descale(rows_[lane]) / total;
             for (int64_t i = 0; i < op_.value_size(); ++i)
                 floats_[i] = static_cast<float>(out_[i].get(lane) * share);
-            op_.write_row(
-                rows_[lane], floats_,
-                terms.total == 0 ? -kInfinity : static_cast<float>(terms.top + std::log(terms.total)));
+            op_.write_row(rows_[lane], floats_,
+                          total == 0 ? -kInfinity : static_cast<float>(terms_[lane].top + std::log(total)));
         }
     }
 
@@ -181,6 +193,7 @@ private:
     double* cell_;
     std::array<RowIndex, kLanes> rows_;
     std::array<Terms, kLanes> terms_;
+    Lanes totals_{};
     int count_ = 0;
 };
 

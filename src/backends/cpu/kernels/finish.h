@@ -21,7 +21,7 @@ inline void merge_row(const RowStates& into, const RowStates& from, int64_t row)
         store(out + i, load(out + i) * kept + load(part + i) * added);
 }
 
-// Returns false, having written nothing, if the row is not finite.
+// Returns false, having written nothing, if the row may have overflowed.
 inline bool finish_row(const Attention& op, std::span<const RowStates> states, int64_t row, RowIndex index) {
     const RowStates& state = states[0];
     for (const RowStates& later : states.subspan(1)) merge_row(state, later, row);
@@ -41,7 +41,9 @@ inline bool finish_row(const Attention& op, std::span<const RowStates> states, i
         store(out + i, value);
         largest = larger_magnitude(largest, value);
     }
-    if (lane_bits(largest < kInfinity) != low_bits(kLanes)) return false;
+    // Sums of these cannot overflow, so an infinity among them is one that the row has seen in V.
+    const bool is_v_narrow = op.v.format == Format::f16 || op.v.format == Format::f8_e4m3;
+    if (!is_v_narrow && lane_bits(largest < kInfinity) != low_bits(kLanes)) return false;
     op.write_row(index, out, op.lse && total > 0 ? top + std::log(total) : -kInfinity);
     return true;
 }
