@@ -4,6 +4,7 @@
  * host ships. */
 #include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -72,6 +73,20 @@ static void inspect(const char* question) {
     if (answer != NULL) answer(question);
 }
 
+static int waits_for_host = 0;
+
+static int is_cpu_library(struct dl_phdr_info* library, size_t size, void* data) {
+    (void)size, (void)data;
+    return strstr(library->dlpi_name, "libggml-cpu") != NULL;
+}
+
+__attribute__((destructor)) static void say_if_passed_over(void) {
+    if (waits_for_host && dl_iterate_phdr(is_cpu_library, NULL) &&
+        dlopen(plugin_path, RTLD_LAZY | RTLD_NOLOAD) == NULL)
+        fputs("tilewise: the plugin was never used, since the program did not call ggml_backend_load_all()\n",
+              stderr);
+}
+
 __attribute__((constructor)) static void register_before_main(void) {
     const char* question = getenv(LAUNCH_INSPECT_VARIABLE);
     if (question != NULL) {
@@ -82,7 +97,7 @@ __attribute__((constructor)) static void register_before_main(void) {
      * older ggml would register each twice. The variable holds one library, which may be the user's. */
     if (has_ggml() && !has_backends()) {
         setenv("GGML_BACKEND_PATH", find_plugin(), 0);
-        if (strcmp(getenv("GGML_BACKEND_PATH"), plugin_path) == 0) return;
+        waits_for_host = strcmp(getenv("GGML_BACKEND_PATH"), plugin_path) == 0;
     }
-    tilewise_register_plugin();
+    if (!waits_for_host) tilewise_register_plugin();
 }

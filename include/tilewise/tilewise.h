@@ -173,8 +173,8 @@ TILEWISE_API tilewise_status tilewise_cuda_wrap(tilewise_context* context, void*
 TILEWISE_API tilewise_status tilewise_cuda_set_stream(tilewise_context* context, void* stream);
 
 /* Waits for that stream. Indices on the GPU are checked there, and a wrong one never causes an access out of
- * bounds: the rows that it touches are NaN. It is reported once, as TILEWISE_INVALID_ARGUMENT: here, or by
- * the first call on CUDA buffers after the GPU has found it. */
+ * bounds: an append skips its token, and otherwise the rows that it touches are NaN. It is reported once, as
+ * TILEWISE_INVALID_ARGUMENT: here, or by the first call on CUDA buffers after the GPU has found it. */
 TILEWISE_API tilewise_status tilewise_cuda_wait(tilewise_context* context);
 
 /* ---- Ragged and paged batches ---- */
@@ -265,9 +265,10 @@ TILEWISE_API tilewise_status tilewise_attention_check(tilewise_context* context,
 /* Belongs to its context, and must be destroyed before it. */
 typedef struct tilewise_plan tilewise_plan;
 
-/* Reads the mask and the I32 and I64 tensors, and no other data. With `most_keys` zero, the plan is the one
- * that tilewise_attention would make on its device, and fits only these lengths. Otherwise it fits sequences
- * with these numbers of queries and up to that many keys; it then takes no mask and is not batch-invariant.
+/* Reads a constant mask and the I32 and I64 tensors, and no other data. With `most_keys` zero, the plan is
+ * the one that tilewise_attention would make on its device, and fits only these lengths. Otherwise it fits
+ * sequences with these numbers of queries and up to that many keys; it then takes no mask and is not
+ * batch-invariant.
  */
 TILEWISE_API tilewise_status tilewise_plan_create(tilewise_context* context,
                                                   const tilewise_attention_desc* desc, int64_t most_keys,

@@ -52,6 +52,7 @@ void HeldPlan::require_fit(const Attention& op) const {
     require(op.rules == planned_.rules, "causal, window or chunk rule");
     require(op.batch_invariant == planned_.batch_invariant, "batch_invariant");
     require(same_mask(op.mask, planned_.mask), "mask");
+    require(!planned_.constant_mask || op.mask_floor() == planned_.mask_floor(), "mask_scales");
     require(op.has_device_indices() == has_device_indices_, "place of the indices");
     const bool bounded = planned_.assumed_keys > 0;
     for (int64_t batch = 0; batch < std::ssize(lengths_); ++batch) {

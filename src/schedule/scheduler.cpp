@@ -58,12 +58,15 @@ private:
 
 // For a run that may find no memory half-way.
 template <class OpAt>
-std::vector<SavedTensor> save_overwritten_inputs(size_t ops, OpAt op_at) {
+std::vector<SavedTensor> save_overwritten_inputs(Backend& gpu, size_t ops, OpAt op_at) {
     bool streams = false;
     for (size_t index = 0; index < ops; ++index) streams = streams || streams_from_host(op_at(index));
     std::vector<SavedTensor> saved;
     if (!streams) return saved;
-    for (const Tensor* tensor : overwritten_inputs(ops, op_at)) saved.emplace_back(*tensor);
+    for (const Tensor* tensor : overwritten_inputs(ops, op_at)) {
+        if (saved.empty()) gpu.wait();  // the caller's own kernels may still be writing it
+        saved.emplace_back(*tensor);
+    }
     return saved;
 }
 
@@ -121,7 +124,7 @@ bool Scheduler::run_on_gpu(std::span<const Decision> decisions, MakeRun make_run
     Traffic before = gpu.backend->traffic();
     std::vector<SavedTensor> saved;
     try {
-        saved = save_overwritten_inputs(decisions.size(), op_at);
+        saved = save_overwritten_inputs(*gpu.backend, decisions.size(), op_at);
         before.submissions = gpu.backend->traffic().submissions;
         Run run = make_run();
         run.threads = threads_;

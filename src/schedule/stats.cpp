@@ -121,6 +121,9 @@ void choose_stats_file(const std::string& path) {
     Destination& target = destination();
     if (!target.is_chosen.exchange(true)) watch_forks_and_exit();
     const std::lock_guard lock(target.mutex);
+    if (!target.path.empty() && path != target.path) {
+        if (const std::optional<Stats> stats = take_counts()) add_to_stats_file(target.path, *stats);
+    }
     target.path = path;
     target.needs_flusher = !path.empty() && !target.has_flusher;
 }

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <nlohmann/json.hpp>
 #include <optional>
 
@@ -108,7 +109,8 @@ bool rewrite_stats(const std::string& path, const Stats& stats, bool keeps_earli
 }
 
 void complain_unless(bool written, const std::string& path) {
-    if (!written) print_message("TILEWISE_STATS: could not write " + path);
+    static std::atomic<bool> has_complained = false;
+    if (!written && !has_complained.exchange(true)) print_message("TILEWISE_STATS: could not write " + path);
 }
 
 }  // namespace

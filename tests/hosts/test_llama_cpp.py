@@ -74,6 +74,16 @@ def test_a_load_before_the_cpu_back_end_can_be_made_again(execute, build, newest
     assert tallies(done.stderr)[0].startswith("attention and")
 
 
+def test_a_program_that_picks_its_own_cpu_library_is_told(tilewise, execute, newest, tmp_path):
+    source = "void* ggml_backend_load(const char*); int main(int n, char** words) {"
+    (tmp_path / "own.c").write_text(source + " return !ggml_backend_load(words[n - 1]); }")
+    link = [f"-L{newest}", f"-Wl,-rpath,{newest}", "-lggml"]
+    assert execute("cc", tmp_path / "own.c", *link, "-o", tmp_path / "own").returncode == 0
+    done = tilewise("run", tmp_path / "own", newest / "libggml-cpu-haswell.so")
+    assert done.returncode == 0
+    assert "did not call ggml_backend_load_all()" in done.stderr
+
+
 def test_flags_and_variables_are_left_alone(tilewise, newest, model):
     done = tilewise("run", newest / "llama-bench", *model, *SHORT_BENCH, "-o", "json")
     assert {row["flash_attn"] for row in json.loads(done.stdout)} == {-1}

@@ -52,9 +52,8 @@ void Workspace::trim(CUstream stream) {
 void Workspace::free_all(CUstream stream) {
     free_outgrown(stream);
     for (Growing* growing : {&scratch_, &tickets_}) free_after(stream, std::exchange(*growing, {}).memory);
-    for (const SharedMemory& memory : std::exchange(kept_, {})) {
-        if (memory.use_count() == 1) free_after(stream, std::move(*memory));
-    }
+    // Not after this stream alone, since another may still use a buffer.
+    kept_.clear();
 }
 
 }  // namespace tilewise::cuda

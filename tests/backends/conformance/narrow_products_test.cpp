@@ -94,6 +94,19 @@ TEST_P(NarrowProducts, AFaintBlockKeepsItsPrecision) {
     });
 }
 
+TEST_P(NarrowProducts, AFaintBlockLeavesABatchInvariantCallItsBits) {
+    Problem problem({.keys = 64, .heads = 8, .kv_heads = 8, .k = Format::q8_0});
+    problem.op.lse.reset();
+    problem.op.batch_invariant = true;
+    fill(problem.op.v, [values = noise(5, 1.0F)](int64_t batch, int64_t key, int64_t head, int64_t i) {
+        return values(batch, key, head, i) * (head == 0 && i < kQuantBlock ? 1e-3F : 1);
+    });
+    run(problem.op, 1);
+    const float alone = problem.out(0, 7);
+    run(problem.op, 8);
+    EXPECT_EQ(problem.out(0, 7), alone);
+}
+
 TEST_P(NarrowProducts, QueriesAndCachesOfAnyScale) {
     for (const float scale : {0.0F, 1e-42F, 1e-20F, 1e30F}) {
         for_each_kernel(64, [&](Problem& problem) {

@@ -13,9 +13,10 @@ enum class Operands {
     bf16,
 };
 
-// A log-sum-exp is promised to float32's precision, so a call that asks for one rounds nothing.
+// A log-sum-exp is promised to float32's precision, so a call that asks for one rounds nothing. Nor does a
+// batch-invariant one: a span falls back to floats as a whole, and its rows depend on the threads.
 inline bool may_round_to_shorts(const SpanJob& job, const Tensor& cache) {
-    return info(cache.format).quantized() && !job.op.lse && !job.keeps_floats;
+    return info(cache.format).quantized() && !job.op.lse && !job.op.batch_invariant && !job.keeps_floats;
 }
 
 // A row has one unit as int16, which follows its largest value. A block is faint if that would round it more
