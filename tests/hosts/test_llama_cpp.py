@@ -79,7 +79,7 @@ def test_a_program_that_picks_its_own_cpu_library_is_told(tilewise, execute, new
     (tmp_path / "own.c").write_text(source + " return !ggml_backend_load(words[n - 1]); }")
     link = [f"-L{newest}", f"-Wl,-rpath,{newest}", "-lggml"]
     assert execute("cc", tmp_path / "own.c", *link, "-o", tmp_path / "own").returncode == 0
-    done = tilewise("run", tmp_path / "own", newest / "libggml-cpu-haswell.so")
+    done = tilewise("run", "env", tmp_path / "own", newest / "libggml-cpu-haswell.so")
     assert done.returncode == 0
     assert "did not call ggml_backend_load_all()" in done.stderr
 
