@@ -115,11 +115,11 @@ TEST_P(CudaErrors, AWrongExpertIsReportedByTheNextCall) {
 }
 
 TEST_P(CudaErrors, TheRowsThatNeedAWrongIndexBecomeNan) {
-    struct Case {
+    struct WrongIndex {
         std::array<bool, 3> is_nan;  // for each token
         void (*spoil)(ServingStep&);
     };
-    const std::vector<Case> cases{
+    const std::vector<WrongIndex> cases{
         {{true, true, true},
          [](ServingStep& s) {
              s.tokens.offsets = s.ints({0, 1, 4});
@@ -161,7 +161,7 @@ TEST_P(CudaErrors, TheRowsThatNeedAWrongIndexBecomeNan) {
              s.attention.mask = s.floats({2, 17});
          }},
     };
-    for (const Case& each : cases) {
+    for (const WrongIndex& each : cases) {
         SCOPED_TRACE(testing::Message() << "case " << &each - cases.data());
         ServingStep step;
         each.spoil(step);

@@ -3,6 +3,7 @@
 // lanes, and share the decoding of each key, so a spoilt call costs a few times a clean one.
 #pragma once
 
+#include "backends/cpu/kernels/prefetcher.h"
 #include "backends/cpu/kernels/widen.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
@@ -35,8 +36,12 @@ public:
                 terms_[lane].is_biased = keys.mask_biased != nullptr && keys.mask_biased[block];
                 seen_by_any |= terms_[lane].seen;
             }
-            for (; seen_by_any != 0; seen_by_any &= seen_by_any - 1)
-                add_key(block * kBlockKeys + std::countr_zero(seen_by_any));
+            while (seen_by_any != 0) {
+                const int64_t key = block * kBlockKeys + std::countr_zero(seen_by_any);
+                seen_by_any &= seen_by_any - 1;
+                if (seen_by_any != 0) prefetch_cell(block * kBlockKeys + std::countr_zero(seen_by_any));
+                add_key(key);
+            }
         }
         write_rows();
         count_ = 0;
@@ -90,6 +95,12 @@ private:
             reach = reach.hull(terms_[lane].keys.range);
         }
         return reach;
+    }
+
+    void prefetch_cell(int64_t key) const {
+        const Slot slot = op_.key_sequences.locate(op_.k, rows_[0].batch, key);
+        for (const Tensor* cache : {&op_.k, &op_.v})
+            prefetch_bytes(cache->row(slot.row, slot.column, kv_head_of(rows_[0])), cache->row_bytes());
     }
 
     // V follows K, as qv follows q.
