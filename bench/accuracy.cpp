@@ -24,10 +24,10 @@ double tolerance(const Attention& op) {
     return allowed;
 }
 
-Accuracy measure_accuracy(const Attention& op, int64_t most_rows) {
+Accuracy measure_accuracy(const Attention& op, int64_t max_rows) {
     const std::vector<RowIndex> rows = op.all_rows();
     // A step that shares no factor with the heads visits them all.
-    int64_t step = std::max<int64_t>(ceil_div(std::ssize(rows), most_rows), 1);
+    int64_t step = std::max<int64_t>(ceil_div(std::ssize(rows), max_rows), 1);
     while (!rows.empty() && std::gcd(step, op.heads()) > 1) ++step;
 
     Accuracy accuracy;

@@ -16,7 +16,7 @@ struct Accuracy {
 // The promise, for inputs of unit scale: it follows the coarsest format among the op's tensors.
 double tolerance(const Attention& op);
 
-// Over at most `most_rows` rows, spread over the output.
-Accuracy measure_accuracy(const Attention& op, int64_t most_rows);
+// Over at most `max_rows` rows, spread over the output.
+Accuracy measure_accuracy(const Attention& op, int64_t max_rows);
 
 }  // namespace tilewise::bench

@@ -7,7 +7,7 @@ namespace tilewise::bench {
 namespace {
 
 constexpr int kRounds = 5;
-constexpr int64_t kMostTokens = 1024;
+constexpr int64_t kMaxTokens = 1024;
 
 // A tie goes to the CPU, whose timings this small sample knows better.
 constexpr double kMargin = 1.1;
@@ -25,19 +25,19 @@ double upload_bytes_per_second(Backend& gpu) {
     return static_cast<double>(bytes.size()) / median(times);
 }
 
-std::vector<Race> race_products(Backend& cpu, Backend& gpu, const Threads& threads,
-                                const std::function<void(const Race&)>& show) {
+std::vector<Race> race_matmuls(Backend& cpu, Backend& gpu, const Threads& threads,
+                               const std::function<void(const Race&)>& show) {
     // The size of a 7B model's. Each round takes another, since in a model they come from memory.
     constexpr int64_t kSide = 4096;
     TensorStore store;
     std::vector<Tensor> matrices{random_weights(store, Format::q4_0, {kSide, kSide}, 1)};
     while (matrices.size() <= kRounds) matrices.push_back(store.copy(matrices[0]));
-    const Tensor x = store.make(Format::f32, {kMostTokens, kSide}, noise(2));
-    const Tensor out = store.allocate(Format::f32, {kMostTokens, kSide});
+    const Tensor x = store.make(Format::f32, {kMaxTokens, kSide}, noise(2));
+    const Tensor out = store.allocate(Format::f32, {kMaxTokens, kSide});
 
     std::vector<Race> races;
     for (int64_t tokens = 1;
-         tokens <= kMostTokens && (races.empty() || races.back().gpu_seconds < kHopelessSeconds);
+         tokens <= kMaxTokens && (races.empty() || races.back().gpu_seconds < kHopelessSeconds);
          tokens *= 2) {
         std::vector<double> cpu_times;
         std::vector<double> gpu_times;
@@ -54,11 +54,11 @@ std::vector<Race> race_products(Backend& cpu, Backend& gpu, const Threads& threa
 }
 
 std::optional<int64_t> break_even(std::span<const Race> races) {
-    std::optional<int64_t> least;
+    std::optional<int64_t> minimum;
     for (auto race = races.rbegin(); race != races.rend() && kMargin * race->gpu_seconds < race->cpu_seconds;
          ++race)
-        least = race->tokens;
-    return least;
+        minimum = race->tokens;
+    return minimum;
 }
 
 }  // namespace tilewise::bench

@@ -1,4 +1,4 @@
-// Finds the batch from which a weight product in host memory is faster on a GPU, upload and all.
+// Finds the batch from which a matmul in host memory is faster on a GPU, upload and all.
 #pragma once
 
 #include <functional>
@@ -16,8 +16,8 @@ struct Race {
 double upload_bytes_per_second(Backend& gpu);
 
 // Doubles the batch until the outcome is clear, and passes on each result as it comes.
-std::vector<Race> race_products(Backend& cpu, Backend& gpu, const Threads& threads,
-                                const std::function<void(const Race&)>& show);
+std::vector<Race> race_matmuls(Backend& cpu, Backend& gpu, const Threads& threads,
+                               const std::function<void(const Race&)>& show);
 
 // The least batch from which the GPU wins every race by a clear margin, or nothing if it does not win the
 // last.

@@ -143,7 +143,7 @@ Tensor Decoder::feed_forward(const Tensor& x, bool by_experts) {
     const Tensor hidden = apply(RowOp::Kind::silu, gate, project(input, 2 * sizes_.width, by_experts));
     const Tensor out = project(hidden, sizes_.width, by_experts);
     if (!by_experts) return out;
-    const Tensor shared = apply(RowOp::Kind::product, out, shares_);
+    const Tensor shared = apply(RowOp::Kind::mul, out, shares_);
     return reshaped(apply(RowOp::Kind::add, slice(shared, 2, 0, 1), slice(shared, 2, 1, 1)),
                     {sizes_.tokens, sizes_.width});
 }

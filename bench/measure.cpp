@@ -10,18 +10,18 @@ namespace tilewise::bench {
 namespace {
 
 constexpr int64_t kCheckedRows = 32;
-constexpr size_t kLeastRounds = 3;
+constexpr size_t kMinRounds = 3;
 
 // A model's layers evict one another from the processor's caches, so small batches cycle through this much.
 constexpr int64_t kColdBytes = int64_t{192} << 20;
-constexpr int64_t kMostColdQueries = 64;
+constexpr int64_t kMaxColdQueries = 64;
 
 std::vector<Attention> make_layers(Workload& work, int64_t cold_bytes) {
     const Attention& op = work.op;
     const int64_t bytes =
         op.k.shape[0] * op.k.shape[1] * op.kv_heads() * (op.k.row_bytes() + op.v.row_bytes());
     const int64_t count =
-        op.most_queries() > kMostColdQueries ? 1 : std::clamp<int64_t>(cold_bytes / bytes, 1, 128);
+        op.max_queries() > kMaxColdQueries ? 1 : std::clamp<int64_t>(cold_bytes / bytes, 1, 128);
     std::vector<Attention> layers(count, op);
     for (Attention& layer : std::span(layers).subspan(1)) {
         layer.k = work.store.copy(op.k);
@@ -85,7 +85,7 @@ Measurement measure(const Case& shape, Backend& backend, const RunOptions& optio
     std::vector<double> gains;
     std::vector<double> costs;
     double floor_before = floor.seconds(work);
-    for (double spent = 0; times.size() < kLeastRounds || spent < seconds;) {
+    for (double spent = 0; times.size() < kMinRounds || spent < seconds;) {
         spent += seconds_of([&] {
             // What runs first after the floor's loops is slower, so a case and its baseline take turns at
             // that.

@@ -112,7 +112,7 @@ private:
                             store.allocate(Format::f32, {rows, width})};
             for (HeldGraph& held : graphs) held.graph.add(op);
         }
-        std::puts("\nA one-token step with host weights, in which one product has 32 rows");
+        std::puts("\nA one-token step with host weights, in which one matmul has 32 rows");
         for (int side = 0; const Costs& costs :
                            compare(graphs, {kUnknownBatch, 1}, sizes.product_steps, [](int, int64_t) {})) {
             std::printf("  %-10s %9lld bytes copied %9.2f ms\n", side++ == 0 ? "no hint" : "hint of 1",

@@ -20,8 +20,8 @@ using Json = nlohmann::ordered_json;
 constexpr int kBenchJsonVersion = 1;
 
 double hidden_share(const BlockCounts& blocks) {
-    return static_cast<double>(blocks.hidden) /
-           static_cast<double>(blocks.hidden + blocks.clear + blocks.mixed);
+    return static_cast<double>(blocks.empty) /
+           static_cast<double>(blocks.empty + blocks.full + blocks.partial);
 }
 
 void print_heading(const BenchOptions& options, const Backend& backend) {
@@ -74,7 +74,7 @@ Json as_json(const bench::Case& shape, const Measurement& result) {
               {"of_floor", result.share_of_floor},
               {"error", result.accuracy.overall},
               {"correct", result.correct},
-              {"blocks", {{"hidden", blocks.hidden}, {"clear", blocks.clear}, {"mixed", blocks.mixed}}}};
+              {"blocks", {{"hidden", blocks.empty}, {"clear", blocks.full}, {"mixed", blocks.partial}}}};
     if (shape.paging.page_size == 0) {
         json["shape"] = {{"heads", shape.heads},
                          {"kv_heads", shape.kv_heads},

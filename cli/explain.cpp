@@ -11,33 +11,34 @@
 namespace tilewise::cli {
 namespace {
 
-constexpr int64_t kMostColumns = 64;
-constexpr int64_t kMostLines = 24;
+constexpr int64_t kMaxColumns = 64;
+constexpr int64_t kMaxLines = 24;
 
 int64_t percent(double part, double whole) { return std::lround(100 * part / whole); }
 
 // Several blocks are drawn as hidden or clear only if all of them are.
-char symbol_of(const Attention& op, const Plan& plan, std::span<const Band> bands, int64_t first,
+char symbol_of(const Attention& op, const Plan& plan, std::span<const QueryBlock> q_blocks, int64_t first,
                int64_t end) {
-    const Mark mark = plan.mark(op, bands[0], first);
-    for (const Band& band : bands) {
+    const BlockState mark = plan.mark(op, q_blocks[0], first);
+    for (const QueryBlock& q_block : q_blocks) {
         for (int64_t block = first; block < end; ++block) {
-            if (plan.mark(op, band, block) != mark) return '+';
+            if (plan.mark(op, q_block, block) != mark) return '+';
         }
     }
-    if (mark == Mark::mixed) return '+';
-    return mark == Mark::clear ? '#' : '.';
+    if (mark == BlockState::partial) return '+';
+    return mark == BlockState::full ? '#' : '.';
 }
 
 void draw_map(const Attention& op, const Plan& plan) {
     const int64_t blocks = ceil_div(op.most_keys(), kBlockKeys);
-    const auto bands = static_cast<int64_t>(plan.bands.size());
-    const int64_t blocks_per_column = ceil_div(blocks, kMostColumns);
-    const int64_t bands_per_line = ceil_div(bands, kMostLines);
-    std::cout << "Block map: '.' hidden, '#' clear, '+' mixed. A column is " << blocks_per_column * kBlockKeys
+    const auto q_blocks = static_cast<int64_t>(plan.q_blocks.size());
+    const int64_t blocks_per_column = ceil_div(blocks, kMaxColumns);
+    const int64_t q_blocks_per_line = ceil_div(q_blocks, kMaxLines);
+    std::cout << "Block map: '.' empty, '#' full, '+' partial. A column is " << blocks_per_column * kBlockKeys
               << " keys.\n";
-    for (int64_t first = 0; first < bands; first += bands_per_line) {
-        const auto line = std::span(plan.bands).subspan(first, std::min(bands_per_line, bands - first));
+    for (int64_t first = 0; first < q_blocks; first += q_blocks_per_line) {
+        const auto line =
+            std::span(plan.q_blocks).subspan(first, std::min(q_blocks_per_line, q_blocks - first));
         std::cout << "  ";
         for (int64_t block = 0; block < blocks; block += blocks_per_column) {
             std::cout << symbol_of(op, plan, line, block, std::min(block + blocks_per_column, blocks));
@@ -47,17 +48,18 @@ void draw_map(const Attention& op, const Plan& plan) {
                   << plan.tokens[line[0].first_token] << '\n';
     }
     const BlockCounts& counts = plan.blocks;
-    std::cout << "\nBlocks   " << counts.hidden << " hidden, " << counts.clear << " clear, " << counts.mixed
-              << " mixed: "
-              << percent(static_cast<double>(counts.hidden),
-                         static_cast<double>(counts.hidden + counts.clear + counts.mixed))
+    std::cout << "\nBlocks   " << counts.empty << " empty, " << counts.full << " full, " << counts.partial
+              << " partial: "
+              << percent(static_cast<double>(counts.empty),
+                         static_cast<double>(counts.empty + counts.full + counts.partial))
               << "% are skipped.\n"
-              << "Bands    " << bands << ", of tokens that see much the same keys. A block is a band by "
-              << kBlockKeys << " keys.\n";
+              << "Query blocks    " << q_blocks
+              << ", of tokens that see much the same keys. A block is a query block by " << kBlockKeys
+              << " keys.\n";
 }
 
 void explain_tiles(const Attention& op, const Plan& plan, const DeviceTraits& device, Techniques techniques) {
-    for (const TileKind kind : {TileKind::low, TileKind::tall}) {
+    for (const TileKind kind : {TileKind::decode, TileKind::prefill}) {
         int64_t count = 0;
         Tile largest;
         for (const Tile& tile : plan.tiles) {
@@ -66,32 +68,33 @@ void explain_tiles(const Attention& op, const Plan& plan, const DeviceTraits& de
             if (tile.rows() > largest.rows()) largest = tile;
         }
         if (count == 0) continue;
-        std::cout << "Tiles    " << count << (kind == TileKind::low ? " low" : " tall") << ", of up to "
-                  << largest.rows_per_kv_head() << " rows (tokens x query heads: " << largest.tokens << " x "
-                  << largest.members << "), because\n         ";
-        if (kind == TileKind::low) {
-            std::cout << "the rows fit the low tile's " << device.low_tile_rows << ". Each reads "
+        std::cout << "Tiles    " << count << (kind == TileKind::decode ? " decode" : " prefill")
+                  << ", of up to " << largest.rows_per_kv_head()
+                  << " rows (tokens x query heads: " << largest.tokens << " x " << largest.group_heads
+                  << "), because\n         ";
+        if (kind == TileKind::decode) {
+            std::cout << "the rows fit the decode kernel's " << device.decode_tile_rows << ". Each reads "
                       << largest.kv_heads << " of the KV heads, in memory order.\n";
-        } else if (!techniques.low_tile) {
-            std::cout << "the low tile is turned off.\n";
+        } else if (!techniques.decode_kernel) {
+            std::cout << "the decode kernel is turned off.\n";
         } else {
-            std::cout << "the rows pass the low tile's " << device.low_tile_rows << ". Up to "
-                      << tall_tile_rows(op, device) << " fit the fast memory.\n";
+            std::cout << "the rows pass the decode kernel's " << device.decode_tile_rows << ". Up to "
+                      << prefill_tile_rows(op, device) << " fit the fast memory.\n";
         }
     }
 }
 
 void explain_splits(const Plan& plan, const DeviceTraits& device, Techniques techniques) {
     int64_t split = 0;
-    int64_t most_spans = 1;
+    int64_t max_kv_splits = 1;
     for (const Tile& tile : plan.tiles) {
-        split += tile.spans > 1 ? 1 : 0;
-        most_spans = std::max(most_spans, tile.spans);
+        split += tile.kv_splits > 1 ? 1 : 0;
+        max_kv_splits = std::max(max_kv_splits, tile.kv_splits);
     }
     std::cout << "Splits   ";
     if (split > 0) {
-        std::cout << split << " of the tiles, into up to " << most_spans
-                  << " spans, so that each worker gets an equal share of the visible keys.\n";
+        std::cout << split << " of the tiles, into up to " << max_kv_splits
+                  << " KV splits, so that each worker gets an equal share of the visible keys.\n";
     } else if (!techniques.splits) {
         std::cout << "none, because they are turned off.\n";
     } else if (plan.workers() == 1) {

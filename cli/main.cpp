@@ -16,8 +16,8 @@ public:
     void add_to(CLI::App& command) {
         command.add_option("--threads", threads_, "Threads; by default, one for each processor")
             ->check(CLI::Range(1, kMaxThreads));
-        command.add_flag("--no-marking", no_marking_, "Treat every block of the mask as mixed");
-        command.add_flag("--no-low-tile", no_low_tile_, "Use the tall tile for few rows too");
+        command.add_flag("--no-marking", no_block_mask_, "Treat every block of the mask as partial");
+        command.add_flag("--no-low-tile", no_decode_kernel_, "Use the prefill kernel for few rows too");
         command.add_flag("--no-splits", no_splits_, "Never share a tile's keys among threads");
 
         CLI::App& shape = *command.add_option_group("A shape of your own", "In place of the built-in cases");
@@ -40,7 +40,9 @@ public:
         shape_flags_ = &shape;
     }
 
-    RunOptions run_options() const { return {Threads(threads_), {!no_marking_, !no_low_tile_, !no_splits_}}; }
+    RunOptions run_options() const {
+        return {Threads(threads_), {!no_block_mask_, !no_decode_kernel_, !no_splits_}};
+    }
     bool names_cases() const { return !filter_.empty(); }
 
     std::vector<bench::Case> cases() const {
@@ -59,10 +61,10 @@ public:
         if (shape.head_size % info(shape.cache).block_values != 0) {
             reject("--head-size: ", type_, " needs a multiple of ", info(shape.cache).block_values);
         }
-        constexpr int64_t kMostValues = int64_t{1} << 30;
+        constexpr int64_t kMaxValues = int64_t{1} << 30;
         if (std::max({shape.queries * shape.keys, shape.queries * shape.heads * shape.head_size,
-                      shape.keys * shape.kv_heads * shape.head_size}) > kMostValues) {
-            reject("--queries and --keys: a tensor would have more than ", kMostValues, " values");
+                      shape.keys * shape.kv_heads * shape.head_size}) > kMaxValues) {
+            reject("--queries and --keys: a tensor would have more than ", kMaxValues, " values");
         }
         return shape;
     }
@@ -95,8 +97,8 @@ private:
     }
 
     int threads_ = 0;
-    bool no_marking_ = false;
-    bool no_low_tile_ = false;
+    bool no_block_mask_ = false;
+    bool no_decode_kernel_ = false;
     bool no_splits_ = false;
     bench::Case custom_{"custom", 32, 8, 128, 512, 4096};
     std::string mask_ = "causal";

@@ -21,10 +21,10 @@ TunedGpu measure(Backend& cpu, const Placement& gpu) {
     bench::warn_if_imitated(*gpu.backend);
     tuned.upload_bytes_per_second = bench::upload_bytes_per_second(*gpu.backend);
     std::printf(
-        "Uploads run at %.1f GB/s. A q4_0 product of 4096 x 4096 from host memory takes:\n%8s %9s %9s\n",
+        "Uploads run at %.1f GB/s. A q4_0 matmul of 4096 x 4096 from host memory takes:\n%8s %9s %9s\n",
         tuned.upload_bytes_per_second / 1e9, "tokens", "cpu ms", "gpu ms");
     tuned.min_batch =
-        bench::break_even(bench::race_products(cpu, *gpu.backend, Threads(), [](const bench::Race& race) {
+        bench::break_even(bench::race_matmuls(cpu, *gpu.backend, Threads(), [](const bench::Race& race) {
             std::printf("%8lld %9.2f %9.2f\n", static_cast<long long>(race.tokens), race.cpu_seconds * 1e3,
                         race.gpu_seconds * 1e3);
             std::fflush(stdout);
@@ -36,7 +36,7 @@ TunedGpu measure(Backend& cpu, const Placement& gpu) {
 }
 
 // With one token both sides wait for memory, and noise must not decide the tie.
-constexpr double kLeastDecodeSpeedup = 0.9;
+constexpr double kMinDecodeSpeedup = 0.9;
 
 TunedHost measure(const std::filesystem::path& program, const HostVerdict& verdict) {
     TunedHost tuned{std::string(cpu::best_kernels().name), verdict.cpu_features, {}};
@@ -49,7 +49,7 @@ TunedHost measure(const std::filesystem::path& program, const HostVerdict& verdi
         if (answers.contains("decode")) {
             const double prefill = std::stod(answers["prefill"]);
             const double decode = std::stod(answers["decode"]);
-            tuned.takes[name] = prefill > 1 && decode >= kLeastDecodeSpeedup;
+            tuned.takes[name] = prefill > 1 && decode >= kMinDecodeSpeedup;
             std::printf("%8s %8.2f %8.2f  %s\n", name.c_str(), prefill, decode,
                         tuned.takes[name] ? "tilewise" : "ggml");
         } else {

@@ -20,7 +20,7 @@ add_library(tilewise_objects OBJECT
     backends/cpu/cpu_plan.cpp
     backends/cpu/kernel_set.cpp
     backends/cpu/key_walker.cpp
-    backends/cpu/product_driver.cpp
+    backends/cpu/matmul_driver.cpp
     backends/gpu_backend.cpp
     backends/reference/reference_backend.cpp
     core/append.cpp
@@ -40,7 +40,7 @@ add_library(tilewise_objects OBJECT
     core/tensor.cpp
     core/threads.cpp
     core/weight_blocks.cpp
-    plan/bands.cpp
+    plan/query_blocks.cpp
     plan/deal.cpp
     plan/grid.cpp
     plan/mask_map.cpp

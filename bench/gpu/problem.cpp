@@ -15,7 +15,7 @@ struct GpuShape {
 };
 
 struct GpuSwitches {
-    int64_t marking, low_tile, wgmma;
+    int64_t block_mask, decode_kernel, wgmma;
 };
 
 struct GpuAddresses {
@@ -109,8 +109,8 @@ public:
 
     void run(const GpuSwitches& switches) {
         gpu().tuning().warpgroups = switches.wgmma != 0;
-        gpu().run(resident_,
-                  {.techniques = {.marking = switches.marking != 0, .low_tile = switches.low_tile != 0}});
+        gpu().run(resident_, {.techniques = {.block_mask = switches.block_mask != 0,
+                                             .decode_kernel = switches.decode_kernel != 0}});
     }
 
     // Some rows are held to float64, and all of them must have been written over the NaNs that were there.

@@ -56,7 +56,7 @@ class Shape(ctypes.Structure):
 
 
 class Switches(ctypes.Structure):
-    _fields_ = (("marking", c_int64), ("low_tile", c_int64), ("wgmma", c_int64))
+    _fields_ = (("block_mask", c_int64), ("decode_kernel", c_int64), ("wgmma", c_int64))
 
 
 class Addresses(ctypes.Structure):

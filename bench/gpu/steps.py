@@ -26,7 +26,7 @@ SANITIZED_TESTS = (
     "KnownFailures.NanInUnusedPageSlots",
     "KnownFailures.OddHeadSizesWithNanBetweenRows",
     "Merging.ShardsOfTheKeys*",
-    "Products.AnyStridesAndOutputType",
+    "Matmuls.AnyStridesAndOutputType",
     "RowOps.ExtremeInputsStayFinite",
 )
 

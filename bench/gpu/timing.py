@@ -20,7 +20,7 @@ AIM_MICROSECONDS = 6
 AIM_BYTES_PER_MICROSECOND = 3e6
 
 OURS = "tilewise"
-DECODE_VARIANTS = {OURS: Switches(1, 1, 0), "no low tile": Switches(1, 0, 0)}
+DECODE_VARIANTS = {OURS: Switches(1, 1, 0), "no decode kernel": Switches(1, 0, 0)}
 PREFILL_VARIANTS = {
     "mma": Switches(1, 1, 0),
     "mma, no marking": Switches(0, 1, 0),

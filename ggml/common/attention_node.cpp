@@ -13,7 +13,7 @@ namespace {
 enum Source { kQ, kK, kV, kMask, kSinks, kCellLists, kKnownSources };
 
 // The precision is a least one, which float32 always meets. The bound on visible keys is only a hint.
-enum Parameter { kScale, kMaxBias, kSoftcap, kPrecision, kMostVisibleKeys, kKnownParameters };
+enum Parameter { kScale, kMaxBias, kSoftcap, kPrecision, kMaxVisibleKeys, kKnownParameters };
 
 // ALiBi's geometric slopes. Heads past the last power of two take the places half way between.
 std::vector<float> alibi_slopes(int64_t heads, float max_bias) {

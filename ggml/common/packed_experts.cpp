@@ -6,7 +6,7 @@ namespace tilewise::ggml {
 namespace {
 
 constexpr int32_t kNoExpert = -1;
-constexpr int64_t kLeastValuesPerThread = 32'768;
+constexpr int64_t kMinValuesPerThread = 32'768;
 
 // An axis of length 1 is shared by a token's choices.
 std::byte* row_of(const tilewise_tensor& tensor, int64_t token, int64_t choice) {
@@ -40,11 +40,10 @@ tilewise_status PackedExperts::multiply(Context& context, const Threads& threads
     });
     // ggml's own kernel needs the values of a row side by side too.
     const auto for_each_row = [&](const tilewise_tensor& tensor, auto visit) {
-        threads.parallel_ranges(rows, kLeastValuesPerThread / tensor.shape[2],
-                                [&](int64_t first, int64_t end) {
-                                    for (int64_t row = first; row < end; ++row)
-                                        visit(row_of(tensor, row / choices, row % choices), places_[row]);
-                                });
+        threads.parallel_ranges(rows, kMinValuesPerThread / tensor.shape[2], [&](int64_t first, int64_t end) {
+            for (int64_t row = first; row < end; ++row)
+                visit(row_of(tensor, row / choices, row % choices), places_[row]);
+        });
     };
     if (packed > 0) {
         for_each_row(*desc.x, [&](const std::byte* row, int64_t place) {

@@ -43,10 +43,10 @@ Wrapping* wrapping = nullptr;
 
 // graph_compute is the last entry that the CPU fills in before the pointer to its device.
 void*& compute_entry(Backend* backend, Device* device) {
-    constexpr int kMostEntries = 32;
+    constexpr int kMaxEntries = 32;
     auto** entries = reinterpret_cast<void**>(backend);
-    void** entry = std::find(entries, entries + kMostEntries, device);
-    require(entry != entries + kMostEntries, "its back end's table differs");
+    void** entry = std::find(entries, entries + kMaxEntries, device);
+    require(entry != entries + kMaxEntries, "its back end's table differs");
     while (*--entry == nullptr) {
     }
     return *entry;

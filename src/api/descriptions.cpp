@@ -235,7 +235,7 @@ RowOp read_add(const tilewise_add_desc* desc) {
 
 RowOp read_gate(const tilewise_gate_desc* desc) {
     const tilewise_gate_desc given = read_sized("desc", desc, kFirstGateSize);
-    constexpr std::array kKinds{RowOp::Kind::product, RowOp::Kind::silu, RowOp::Kind::gelu};
+    constexpr std::array kKinds{RowOp::Kind::mul, RowOp::Kind::silu, RowOp::Kind::gelu};
     if (given.activation < 0 || given.activation >= std::ssize(kKinds))
         reject("activation: ", given.activation, " is not a tilewise_activation");
     return checked(RowOp{kKinds[given.activation], read_tensor("gate", given.gate),

@@ -4,9 +4,9 @@ namespace tilewise {
 
 int64_t Run::batch() const {
     if (batch_hint != kUnknownBatch) return batch_hint;
-    int64_t most = 0;
-    for (const Task& task : tasks) most = std::max(most, tokens_of(task.op));
-    return most;
+    int64_t maximum = 0;
+    for (const Task& task : tasks) maximum = std::max(maximum, tokens_of(task.op));
+    return maximum;
 }
 
 void Backend::compute(const Run& run) {

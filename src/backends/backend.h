@@ -20,18 +20,18 @@ struct RunOptions {
 // What a call did.
 struct Report {
     BlockCounts blocks;
-    int64_t low_tiles = 0;
-    int64_t tall_tiles = 0;
+    int64_t decode_tiles = 0;
+    int64_t prefill_tiles = 0;
     int64_t split_tiles = 0;
-    int64_t spans = 0;
+    int64_t kv_splits = 0;
     int64_t rows_redone = 0;   // in float64, because they came out non-finite
-    int64_t matrix_tiles = 0;  // the tall tiles that used a GPU's matrix instructions
+    int64_t matrix_tiles = 0;  // the prefill tiles that used a GPU's matrix instructions
 
     static Report of_tiles(const Plan& plan) {
-        Report report{.spans = std::ssize(plan.spans)};
+        Report report{.kv_splits = std::ssize(plan.kv_splits)};
         for (const Tile& tile : plan.tiles) {
-            ++(tile.kind == TileKind::low ? report.low_tiles : report.tall_tiles);
-            report.split_tiles += tile.spans > 1 ? 1 : 0;
+            ++(tile.kind == TileKind::decode ? report.decode_tiles : report.prefill_tiles);
+            report.split_tiles += tile.kv_splits > 1 ? 1 : 0;
         }
         return report;
     }

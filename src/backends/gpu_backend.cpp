@@ -7,10 +7,10 @@ namespace tilewise {
 
 bool Surplus::has_lasted(int64_t held_bytes, int64_t needed_bytes) {
     constexpr int64_t kAlwaysKeptBytes = int64_t{256} << 20;
-    constexpr int kMostSparseUses = 64;
+    constexpr int kMaxSparseUses = 64;
     const bool is_sparse = held_bytes > std::max(kAlwaysKeptBytes, 4 * needed_bytes);
-    sparse_uses_ = is_sparse ? sparse_uses_ % kMostSparseUses + 1 : 0;
-    return sparse_uses_ == kMostSparseUses;
+    sparse_uses_ = is_sparse ? sparse_uses_ % kMaxSparseUses + 1 : 0;
+    return sparse_uses_ == kMaxSparseUses;
 }
 
 bool is_aligned(const Tensor& tensor) {
@@ -38,7 +38,7 @@ std::optional<std::string> GpuBackend::why_not(OpRef op) {
 
 Report GpuBackend::launch(OpRef op, const RunOptions& options) {
     Task task{op, options.techniques};
-    compute({.tasks = {&task, 1}, .threads = options.threads, .batch_hint = ReplayPolicy::kMostTokens + 1});
+    compute({.tasks = {&task, 1}, .threads = options.threads, .batch_hint = ReplayPolicy::kMaxTokens + 1});
     return task.report;
 }
 

@@ -12,14 +12,14 @@ enum class Launching { direct, record, replay };
 class ReplayPolicy {
 public:
     // Past this batch, launching is a small part of a step.
-    static constexpr int64_t kMostTokens = 8;
+    static constexpr int64_t kMaxTokens = 8;
 
     // As many as a back end should keep.
     static constexpr size_t kRecordings = 64;
 
     // `fingerprint` is a hash of the commands.
     Launching choose(int64_t batch, uint64_t fingerprint, bool is_recorded) {
-        if (batch > kMostTokens) return Launching::direct;
+        if (batch > kMaxTokens) return Launching::direct;
         if (is_recorded) {
             misses_ = 0;
             return Launching::replay;

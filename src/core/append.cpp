@@ -4,7 +4,7 @@ namespace tilewise {
 namespace {
 
 // A few microseconds of work.
-constexpr int64_t kLeastStoredPerThread = 16'384;
+constexpr int64_t kMinStoredPerThread = 16'384;
 
 void rotate(const Append& op, int64_t position, float* values) {
     const int64_t pairs = op.rotary_cos->shape[3];
@@ -67,7 +67,7 @@ void append_rows(const Append& op, const Threads& threads) {
     if (op.k.empty()) return;
     const auto [rows, tokens, heads, size] = op.k.shape;
     const int64_t sides = op.v ? 2 : 1;
-    threads.parallel_ranges(heads * sides, kLeastStoredPerThread / size / tokens / rows,
+    threads.parallel_ranges(heads * sides, kMinStoredPerThread / size / tokens / rows,
                             [&](int64_t first, int64_t end) {
                                 for (int64_t part = first; part < end; ++part)
                                     append_head(op, part % sides == 0, part / sides);

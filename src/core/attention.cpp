@@ -16,7 +16,7 @@ double Attention::score_scale() const {
     return scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(key_size() + (qv ? value_size() : 0)));
 }
 
-int64_t Attention::most_queries() const { return query_sequences.longest(q, batches()); }
+int64_t Attention::max_queries() const { return query_sequences.longest(q, batches()); }
 
 int64_t Attention::most_keys() const { return key_sequences.longest(k, batches()); }
 

@@ -49,7 +49,7 @@ struct Attention {
     int64_t keys(int64_t batch) const {
         return assumed_keys > 0 ? assumed_keys : key_sequences.length(k, batch);
     }
-    int64_t most_queries() const;
+    int64_t max_queries() const;
     int64_t most_keys() const;
 
     int64_t position(int64_t batch, int64_t token) const {

@@ -1,4 +1,4 @@
-// The description of a weight product or an expert product. tilewise.h defines the fields.
+// The description of a matmul or an expert matmul. tilewise.h defines the fields.
 #pragma once
 
 #include <vector>

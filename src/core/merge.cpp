@@ -7,7 +7,7 @@ namespace tilewise {
 namespace {
 
 // A few microseconds of work.
-constexpr int64_t kLeastMergedPerThread = 16'384;
+constexpr int64_t kMinMergedPerThread = 16'384;
 
 void merge_row(const Merge& op, int64_t batch, int64_t token, int64_t head) {
     // Some libraries mark an empty part with +inf.
@@ -55,7 +55,7 @@ void merge_rows(const Merge& op, const Threads& threads) {
     if (op.out.empty()) return;
     const int64_t tokens = op.out.shape[1];
     const int64_t heads = op.out.shape[2];
-    const int64_t grain = kLeastMergedPerThread / (op.out.shape[3] * (std::ssize(op.parts) + 1));
+    const int64_t grain = kMinMergedPerThread / (op.out.shape[3] * (std::ssize(op.parts) + 1));
     threads.parallel_ranges(op.out.shape[0] * tokens * heads, grain, [&](int64_t first, int64_t end) {
         for (int64_t row = first; row < end; ++row)
             merge_row(op, row / heads / tokens, row / heads % tokens, row % heads);

@@ -13,7 +13,7 @@ Operation copy_of(OpRef op) {
 int64_t tokens_of(OpRef op) {
     if (const auto* attention = as<Attention>(op)) return attention->q.shape[0] * attention->q.shape[1];
     if (const auto* append = as<Append>(op)) return append->k.shape[0] * append->k.shape[1];
-    if (const auto* product = as<Matmul>(op)) return product->out.shape[product->experts ? 1 : 2];
+    if (const auto* matmul = as<Matmul>(op)) return matmul->out.shape[matmul->experts ? 1 : 2];
     return 0;
 }
 
@@ -30,8 +30,8 @@ std::vector<Named> indices_of(OpRef op) {
         indices = {{"slot_mapping", append->slot_mapping}, {"rotary_positions", append->rotary_positions}};
         add_sequences("new_sequences", append->new_sequences);
         add_sequences("cache_sequences", append->cache_sequences);
-    } else if (const auto* product = as<Matmul>(op)) {
-        indices.emplace_back("experts", product->experts);
+    } else if (const auto* matmul = as<Matmul>(op)) {
+        indices.emplace_back("experts", matmul->experts);
     }
     std::erase_if(indices, [](const Named& named) { return named.tensor == nullptr; });
     return indices;
@@ -40,15 +40,15 @@ std::vector<Named> indices_of(OpRef op) {
 bool has_device_indices(OpRef op) {
     if (const auto* attention = as<Attention>(op)) return attention->has_device_indices();
     if (const auto* append = as<Append>(op)) return append->has_device_indices();
-    const auto* product = as<Matmul>(op);
-    return product != nullptr && is_on_device(product->experts);
+    const auto* matmul = as<Matmul>(op);
+    return matmul != nullptr && is_on_device(matmul->experts);
 }
 
 void check_indices(OpRef op) {
     if (has_device_indices(op)) return;
     if (const auto* attention = as<Attention>(op)) check_description(*attention);
     if (const auto* append = as<Append>(op)) check(*append);
-    if (const auto* product = as<Matmul>(op); product != nullptr && product->experts) check(*product);
+    if (const auto* matmul = as<Matmul>(op); matmul != nullptr && matmul->experts) check(*matmul);
 }
 
 }  // namespace tilewise

@@ -8,7 +8,7 @@ namespace tilewise {
 namespace {
 
 // A few microseconds of work.
-constexpr int64_t kLeastValuesPerThread = 8192;
+constexpr int64_t kMinValuesPerThread = 8192;
 
 constexpr int64_t kChunkValues = 512;
 using Chunk = std::array<float, kChunkValues>;
@@ -73,7 +73,7 @@ void compute_rows(const RowOp& op, const Threads& threads) {
     if (op.out.empty()) return;
     const Shape& shape = op.out.shape;
     threads.parallel_ranges(
-        op.rows(), ceil_div(kLeastValuesPerThread, shape[3]), [&](int64_t first, int64_t end) {
+        op.rows(), ceil_div(kMinValuesPerThread, shape[3]), [&](int64_t first, int64_t end) {
             for (int64_t row = first; row < end; ++row)
                 compute_row(op, row / shape[2] / shape[1], row / shape[2] % shape[1], row % shape[2]);
         });

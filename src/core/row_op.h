@@ -9,7 +9,7 @@ namespace tilewise {
 
 struct RowOp {
     // The last three are activation(first) * second.
-    enum class Kind { rms_norm, add, product, silu, gelu };
+    enum class Kind { rms_norm, add, mul, silu, gelu };
 
     Kind kind = Kind::add;
     Tensor first;

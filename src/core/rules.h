@@ -18,8 +18,8 @@ constexpr Number greater(Number a, Number b) {
     return a < b ? b : a;
 }
 template <class Number>
-constexpr Number clamped(Number value, Number least, Number most) {
-    return lesser(greater(value, least), most);
+constexpr Number clamped(Number value, Number minimum, Number maximum) {
+    return lesser(greater(value, minimum), maximum);
 }
 
 // The keys [first, end).

@@ -8,9 +8,9 @@ namespace tilewise {
 namespace {
 
 // Checks the type and shape of one index for each sequence, and that each lies in [0, most(batch)].
-template <class Most>
+template <class Max>
 void check_each(std::string_view name, std::string_view field, const std::optional<Tensor>& indices,
-                int64_t count, std::string_view limit, Most most) {
+                int64_t count, std::string_view limit, Max maximum) {
     if (!indices) return;
     if (!is_index(indices->format) || indices->rank != 1 || indices->shape[3] != count ||
         indices->data == nullptr) {
@@ -19,8 +19,8 @@ void check_each(std::string_view name, std::string_view field, const std::option
     }
     for (int64_t batch = 0; batch < count && !is_on_device(indices); ++batch) {
         const int64_t value = indices->index(0, batch);
-        if (value < 0 || value > most(batch)) {
-            reject(name, ".", field, ": entry ", batch, " is ", value, ", but must be 0 to ", most(batch),
+        if (value < 0 || value > maximum(batch)) {
+            reject(name, ".", field, ": entry ", batch, " is ", value, ", but must be 0 to ", maximum(batch),
                    " (", limit, ")");
         }
     }
@@ -53,9 +53,9 @@ void check_lengths(std::string_view name, const Sequences& sequences, const Tens
 
 int64_t Sequences::longest(const Tensor& tensor, int64_t batches) const {
     if (!vary()) return tensor.shape[1];
-    int64_t most = 0;
-    for (int64_t batch = 0; batch < batches; ++batch) most = std::max(most, length(tensor, batch));
-    return most;
+    int64_t maximum = 0;
+    for (int64_t batch = 0; batch < batches; ++batch) maximum = std::max(maximum, length(tensor, batch));
+    return maximum;
 }
 
 void check_token_sequences(std::string_view name, const Sequences& sequences, std::string_view tensor_name,
@@ -63,8 +63,8 @@ void check_token_sequences(std::string_view name, const Sequences& sequences, st
     if (sequences.left_padding || sequences.rows || sequences.page_table) {
         reject(name, ": left_padding, rows and page_table are only for a cache");
     }
-    require_at_most(sequences.offsets ? name : tensor_name, sequences.count(tensor), "sequences",
-                    kMaxSequences);
+    require_at_max(sequences.offsets ? name : tensor_name, sequences.count(tensor), "sequences",
+                   kMaxSequences);
     check_cache_sequences(name, sequences, tensor_name, tensor,
                           std::max<int64_t>(sequences.count(tensor), 0));
 }

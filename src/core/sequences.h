@@ -26,7 +26,7 @@ struct Sequences {
     }
     bool vary() const { return offsets || lengths || left_padding || page_table; }
 
-    // Then only the device can read and check them, and of what follows only `count` and `most_slots` work.
+    // Then only the device can read and check them, and of what follows only `count` and `max_slots` work.
     bool are_on_device() const {
         return std::ranges::any_of(fields(), [](const auto* field) { return is_on_device(*field); });
     }
@@ -34,7 +34,7 @@ struct Sequences {
     // For sequences without `rows` or a page table.
     int64_t count(const Tensor& tensor) const { return offsets ? offsets->shape[3] - 1 : tensor.shape[0]; }
 
-    int64_t most_slots(const Tensor& tensor) const {
+    int64_t max_slots(const Tensor& tensor) const {
         return std::min(tensor.shape[1] * (page_table ? page_table->shape[3] : 1), kMaxLength);
     }
 

@@ -11,14 +11,14 @@ enum class Splits {
     none,
 };
 
-// Fills the plan's spans and shares. There are at most a few splits for each worker, so the partial
+// Fills the plan's KV splits and shares. There are at most a few splits for each worker, so the partial
 // results stay small however long the keys are.
-void deal_spans(const DeviceTraits& device, Splits splits, Plan& plan);
+void deal_kv_splits(const DeviceTraits& device, Splits splits, Plan& plan);
 
-// Spreads a tile's spans evenly over its band's keys.
-void recut_spans(const Tile& tile, Plan& plan);
+// Spreads a tile's KV splits evenly over its query block's keys.
+void recut_kv_splits(const Tile& tile, Plan& plan);
 
-// Moves blocks from the front of `rest` to a new span until that has about `keys`, and at least one.
-Span cut_front(const Plan& plan, const Band& band, Span& rest, double keys);
+// Moves blocks from the front of `rest` to a new KV split until that has about `keys`, and at least one.
+KvSplit cut_front(const Plan& plan, const QueryBlock& q_block, KvSplit& rest, double keys);
 
 }  // namespace tilewise

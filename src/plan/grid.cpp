@@ -5,45 +5,44 @@
 namespace tilewise {
 namespace {
 
-constexpr int kMostFixedSpans = 16;
+constexpr int kMaxFixedSplits = 16;
 
 Tiling tiling_for(const Attention& op, const TileShape& shape, int processors, Techniques techniques) {
     // Heads with masks of their own see different keys.
-    const int64_t members = op.mask && op.mask->shape[1] > 1 ? 1 : even_part(op.group_size(), shape.rows);
-    const int most_fixed = shape.kind == TileKind::low ? kMostFixedSpans : 1;
-    const int most_splits = op.batch_invariant ? std::min(shape.most_splits, most_fixed) : shape.most_splits;
-    return {.band_tokens = static_cast<int>(shape.rows / members),
-            .members = static_cast<int>(members),
-            .parts = static_cast<int>(op.kv_heads() * ceil_div(op.group_size(), members) * shape.slices),
+    const int64_t group_heads = op.mask && op.mask->shape[1] > 1 ? 1 : even_part(op.group_size(), shape.rows);
+    const int max_fixed = shape.kind == TileKind::decode ? kMaxFixedSplits : 1;
+    const int max_splits = op.batch_invariant ? std::min(shape.max_splits, max_fixed) : shape.max_splits;
+    return {.q_block_tokens = static_cast<int>(shape.rows / group_heads),
+            .group_heads = static_cast<int>(group_heads),
+            .parts = static_cast<int>(op.kv_heads() * ceil_div(op.group_size(), group_heads) * shape.slices),
             .step_shift = std::countr_zero(static_cast<unsigned>(shape.step_keys)),
             .processors = processors,
-            .most_waves = shape.most_waves,
-            .most_splits = techniques.splits ? most_splits : 1,
+            .max_waves = shape.max_waves,
+            .max_splits = techniques.splits ? max_splits : 1,
             .fixes_splits = op.batch_invariant};
 }
 
 bool may_serve(const Attention& op, const Tiling& tiling) {
-    if (op.query_sequences.are_on_device()) return op.q.shape[1] >= tiling.least_queries;
+    if (op.query_sequences.are_on_device()) return op.q.shape[1] >= tiling.min_queries;
     for (int64_t batch = 0; batch < op.batches(); ++batch) {
-        if (op.queries(batch) >= tiling.least_queries && op.queries(batch) <= tiling.most_queries)
-            return true;
+        if (op.queries(batch) >= tiling.min_queries && op.queries(batch) <= tiling.max_queries) return true;
     }
     return false;
 }
 
 void set_bounds(const Attention& op, Grid& grid) {
     const Tiling& tiling = grid.tiling;
-    int64_t bands =
-        op.batches() * ceil_div(std::min<int64_t>(op.q.shape[1], tiling.most_queries), tiling.band_tokens);
+    int64_t q_blocks =
+        op.batches() * ceil_div(std::min<int64_t>(op.q.shape[1], tiling.max_queries), tiling.q_block_tokens);
     if (op.query_sequences.offsets)
-        bands = std::min(bands, op.batches() + op.q.shape[1] / tiling.band_tokens);
-    const int64_t tiles = bands * tiling.parts;
-    const auto steps = tiling.steps_in({0, op.key_sequences.most_slots(op.k)});
+        q_blocks = std::min(q_blocks, op.batches() + op.q.shape[1] / tiling.q_block_tokens);
+    const int64_t tiles = q_blocks * tiling.parts;
+    const auto steps = tiling.steps_in({0, op.key_sequences.max_slots(op.k)});
     const int splits = tiling.fixes_splits ? tiling.splits(steps, steps)
-                                           : std::clamp(steps / Tiling::kLeastSteps, 1, tiling.most_splits);
-    const int64_t pieces = int64_t{tiling.processors} * tiling.most_waves;
-    if (splits > 1) grid.most_split_spans = tiling.fixes_splits ? tiles * splits : pieces;
-    grid.most_spans = std::min(tiles * splits, tiles + grid.most_split_spans);
+                                           : std::clamp(steps / Tiling::kMinSteps, 1, tiling.max_splits);
+    const int64_t pieces = int64_t{tiling.processors} * tiling.max_waves;
+    if (splits > 1) grid.max_partial_states = tiling.fixes_splits ? tiles * splits : pieces;
+    grid.max_kv_splits = std::min(tiles * splits, tiles + grid.max_partial_states);
 }
 
 }  // namespace
@@ -54,16 +53,16 @@ std::vector<Grid> plan_grids(const Attention& op, std::span<const TileShape> sha
     // Unless some are empty, each sequence then has one token, and a launch for longer ones would be wasted.
     const bool looks_like_decode = op.query_sequences.offsets && op.query_sequences.are_on_device() &&
                                    op.q.shape[1] <= op.batches() && !op.batch_invariant;
-    int least_queries = 1;
+    int min_queries = 1;
     for (size_t index = 0; index < shapes.size() && !op.out.empty(); ++index) {
         Grid grid{index, tiling_for(op, shapes[index], processors, techniques)};
         const bool is_last = index + 1 == shapes.size();
-        const bool parts_a_group = grid.tiling.members < tiling_for(op, shapes.back(), 1, {}).members;
+        const bool parts_a_group = grid.tiling.group_heads < tiling_for(op, shapes.back(), 1, {}).group_heads;
         if (!is_last && parts_a_group) continue;
-        grid.tiling.least_queries = least_queries;
-        if (!is_last && !looks_like_decode) grid.tiling.most_queries = grid.tiling.band_tokens;
-        least_queries = grid.tiling.band_tokens + 1;
-        if (grid.tiling.least_queries > grid.tiling.most_queries || !may_serve(op, grid.tiling)) continue;
+        grid.tiling.min_queries = min_queries;
+        if (!is_last && !looks_like_decode) grid.tiling.max_queries = grid.tiling.q_block_tokens;
+        min_queries = grid.tiling.q_block_tokens + 1;
+        if (grid.tiling.min_queries > grid.tiling.max_queries || !may_serve(op, grid.tiling)) continue;
         set_bounds(op, grid);
         grids.push_back(grid);
         if (looks_like_decode) break;

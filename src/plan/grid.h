@@ -1,4 +1,4 @@
-// Chooses the launches of an attention on a device that deals its own spans. It reads no length of a key.
+// Chooses the launches of an attention on a device that deals its own KV splits. It reads no length of a key.
 #pragma once
 
 #include "plan/plan.h"
@@ -8,12 +8,12 @@ namespace tilewise {
 
 // What the planner knows of one kernel.
 struct TileShape {
-    TileKind kind = TileKind::tall;
+    TileKind kind = TileKind::prefill;
     int rows = 1;
     int slices = 1;              // of V's columns, each of which is a tile of its own
     int step_keys = kBlockKeys;  // a power of two
-    int most_waves = 1;
-    int most_splits = 1;
+    int max_waves = 1;
+    int max_splits = 1;
 };
 
 struct Grid {
@@ -21,8 +21,8 @@ struct Grid {
     Tiling tiling;
 
     // For any lengths that the tensors can hold.
-    int64_t most_spans = 0;
-    int64_t most_split_spans = 0;
+    int64_t max_kv_splits = 0;
+    int64_t max_partial_states = 0;
 };
 
 // `shapes` rise in height. Each sequence gets the lowest that holds its rows, or else the last.

@@ -26,7 +26,7 @@ void MaskMap::reset_without_marks(const Attention& op) {
     if (!op.mask || op.mask->empty() || op.out.empty() || keys_ == 0) return;
 
     mask_ = *op.mask;
-    mask_.shape[2] = std::min(mask_.shape[2], op.most_queries());
+    mask_.shape[2] = std::min(mask_.shape[2], op.max_queries());
     for (int axis = 0; axis < 3; ++axis) shape_[axis] = mask_.stride[axis] == 0 ? 1 : mask_.shape[axis];
 }
 
@@ -42,7 +42,7 @@ void MaskMap::reset(const Attention& op) {
     });
 }
 
-void MaskMap::mark_everything_mixed() {
+void MaskMap::mark_everything_partial() {
     std::fill_n(visible_, rows() * blocks_, ~uint64_t{0});
     std::fill_n(biased_, rows() * blocks_, true);
     std::fill_n(extents_, rows(), KeyRange{0, keys_});
@@ -61,7 +61,7 @@ TokenKeys MaskMap::token_keys(const Attention& op, RowIndex row) const {
     const int64_t index =
         (along(0, row.batch) * shape_[1] + along(1, row.head)) * shape_[2] + along(2, row.token);
     const uint64_t* visible = visible_ + index * blocks_;
-    // Rows are marked as far as the longest sequence, which must not sway the bands of a shorter one.
+    // Rows are marked as far as the longest sequence, which must not sway the query blocks of a shorter one.
     const KeyRange extent = cut_short(extents_[index], visible, op.keys(row.batch));
     return {allowed.meet(extent), visible, biased_ + index * blocks_};
 }

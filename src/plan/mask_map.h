@@ -1,4 +1,4 @@
-// What the marking pass learns from an explicit mask, and which keys that leaves to each token.
+// What the block-mask pass learns from an explicit mask, and which keys that leaves to each token.
 #pragma once
 
 #include "core/attention.h"
@@ -21,7 +21,7 @@ struct TokenKeys {
 // Has a row for each distinct row of the mask, so heads, sequences and tokens that share one share its marks.
 class MaskMap {
 public:
-    // One row, for a back end's marking pass to fill.
+    // One row, for a back end's block-mask pass to fill.
     struct Row {
         const std::byte* mask;
         uint64_t* visible;  // a word for each block
@@ -35,8 +35,8 @@ public:
     // For a back end that marks on its device. The planner then learns only which heads share a mask.
     void reset_without_marks(const Attention& op);
 
-    // Stands in for the marking pass: any key may be visible, and the mask must be read to tell.
-    void mark_everything_mixed();
+    // Stands in for the block-mask pass: any key may be visible, and the mask must be read to tell.
+    void mark_everything_partial();
 
     int64_t rows() const { return shape_[0] * shape_[1] * shape_[2]; }
     bool has_marks() const { return visible_ != nullptr; }

@@ -8,8 +8,8 @@
 namespace tilewise {
 
 void set_scales(Format format, std::byte* block, const std::function<float()>& share) {
-    const auto set_scale = [&](int offset, float most) {
-        write_unaligned(block + offset, float_to_f16(most * share()));
+    const auto set_scale = [&](int offset, float maximum) {
+        write_unaligned(block + offset, float_to_f16(maximum * share()));
     };
     if (format == Format::mxfp4) {
         block[0] = static_cast<std::byte>(125 + std::lround(2 * share()));

@@ -9,10 +9,10 @@ namespace {
 
 std::string describe(const Attention& op, const Report& report) {
     return text(": q ", shape_text(op.q), ", k ", info(op.k.format).name, " ", shape_text(op.k), ", v ",
-                info(op.v.format).name, " ", shape_text(op.v), "; ", report.low_tiles, " low and ",
-                report.tall_tiles, " tall tiles, ", report.split_tiles, " split; blocks ",
-                report.blocks.hidden, " hidden, ", report.blocks.clear, " clear, ", report.blocks.mixed,
-                " mixed; ", report.rows_redone, " rows redone");
+                info(op.v.format).name, " ", shape_text(op.v), "; ", report.decode_tiles, " decode and ",
+                report.prefill_tiles, " prefill tiles, ", report.split_tiles, " split; blocks ",
+                report.blocks.empty, " empty, ", report.blocks.full, " full, ", report.blocks.partial,
+                " partial; ", report.rows_redone, " rows redone");
 }
 
 }  // namespace
@@ -29,8 +29,8 @@ void account_for_op(const Settings& settings, const Task& task, const Decision& 
 
 std::string replay_rule(int64_t batch) {
     if (batch <= 1) return text("a batch of ", batch, " is replayed unless the graph keeps changing");
-    if (batch <= ReplayPolicy::kMostTokens) return text("a batch of ", batch, " is replayed once it repeats");
-    return text("a batch of more than ", ReplayPolicy::kMostTokens, " is never recorded");
+    if (batch <= ReplayPolicy::kMaxTokens) return text("a batch of ", batch, " is replayed once it repeats");
+    return text("a batch of more than ", ReplayPolicy::kMaxTokens, " is never recorded");
 }
 
 void account_for_run(const Settings& settings, Device device, const Run& run, Traffic before, Traffic after) {

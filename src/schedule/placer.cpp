@@ -19,7 +19,7 @@ std::optional<Device> gpu_of(const Tensor& tensor) {
 const Tensor* anchor_of(OpRef op) {
     if (const auto* attention = as<Attention>(op)) return &attention->k;
     if (const auto* append = as<Append>(op)) return &append->k_cache;
-    if (const auto* product = as<Matmul>(op)) return &product->weights;
+    if (const auto* matmul = as<Matmul>(op)) return &matmul->weights;
     const auto* rows = as<RowOp>(op);
     return rows != nullptr && rows->kind == RowOp::Kind::rms_norm && rows->second ? &*rows->second : nullptr;
 }
@@ -59,7 +59,7 @@ std::string Decision::text() const {
 }
 
 Op kind_of(OpRef op) {
-    if (const auto* product = as<Matmul>(op)) return product->experts ? Op::expert_matmul : Op::matmul;
+    if (const auto* matmul = as<Matmul>(op)) return matmul->experts ? Op::expert_matmul : Op::matmul;
     if (const auto* rows = as<RowOp>(op)) {
         if (rows->kind == RowOp::Kind::rms_norm) return Op::rms_norm;
         return rows->kind == RowOp::Kind::add ? Op::add : Op::gate;
@@ -84,10 +84,10 @@ const Placement* Placer::find(Device device) const {
 
 bool Placer::give_up_on(Device device, bool is_lost) const {
     constexpr int64_t kFirstWait = 64;
-    constexpr int kMostDoublings = 10;
+    constexpr int kMaxDoublings = 10;
     Setback& setback = setbacks_[static_cast<size_t>(device)];
-    setback.calls_to_wait = is_lost ? INT64_MAX : kFirstWait << std::min(setback.failures, kMostDoublings);
-    setback.failures = std::min(setback.failures, kMostDoublings) + 1;
+    setback.calls_to_wait = is_lost ? INT64_MAX : kFirstWait << std::min(setback.failures, kMaxDoublings);
+    setback.failures = std::min(setback.failures, kMaxDoublings) + 1;
     return setback.failures == 1;
 }
 
@@ -115,21 +115,21 @@ Decision Placer::weigh_offload(OpRef op, int64_t batch_hint, const Placement& gp
     if (!listed && !tuned) return stay(Reason::no_gpu_wanted);
     if (setbacks_[static_cast<size_t>(gpu.device)].calls_to_wait > 0) return stay(Reason::gpu_failed);
     const auto* attention = as<Attention>(op);
-    const auto* product = as<Matmul>(op);
-    if (attention != nullptr ? attention->batch_invariant : product != nullptr && product->batch_invariant)
+    const auto* matmul = as<Matmul>(op);
+    if (attention != nullptr ? attention->batch_invariant : matmul != nullptr && matmul->batch_invariant)
         return stay(Reason::keeps_bits);
     std::optional<int64_t> threshold = settings_.offload_min_batch();
     if (!threshold) threshold = tuned ? entry->min_batch : kDefaultMinBatch;
     if (!threshold) return stay(Reason::tuned_never);
 
     // Each expert that is uploaded serves only its share of the tokens.
-    if (product != nullptr && product->experts)
-        threshold = ceil_div(*threshold * product->matrices(), std::max<int64_t>(product->out.shape[2], 1));
+    if (matmul != nullptr && matmul->experts)
+        threshold = ceil_div(*threshold * matmul->matrices(), std::max<int64_t>(matmul->out.shape[2], 1));
     if (batch_hint != kUnknownBatch && batch_hint < *threshold)
         return stay(Reason::hint_is_small, *threshold);
     if (tokens_of(op) < *threshold) return stay(Reason::op_is_small, *threshold);
     // An uploaded key serves only its own sequence.
-    if (attention != nullptr && attention->most_queries() < *threshold)
+    if (attention != nullptr && attention->max_queries() < *threshold)
         return stay(Reason::sequences_are_short, *threshold);
     return {&gpu, Reason::batch_is_large, *threshold};
 }

@@ -39,9 +39,9 @@ public:
             verdict.techniques.*technique = false;
             warn(name, like.k.format);
         };
-        try_out(&Techniques::marking, "mask marking", {13});
+        try_out(&Techniques::block_mask, "mask marking", {13});
         try_out(&Techniques::splits, "splitting", {3});
-        try_out(&Techniques::low_tile, "the low tile", {1, 2});
+        try_out(&Techniques::decode_kernel, "the decode kernel", {1, 2});
         try_out(&Techniques::matrices, "the matrix tile", {13, 50});
         return verdict;
     }
@@ -54,7 +54,7 @@ public:
             const Matmul op{weights, store_.make(like.x.format, {tokens, kInputs}, noise(2)),
                             store_.allocate(Format::f32, {tokens, kOutputs})};
             if (!agrees(op.out, kTolerance, [&](Backend& backend) { backend.multiply(op, threads_); }))
-                return refuse("the weight product", like.weights.format);
+                return refuse("the matmul", like.weights.format);
         }
         return {};
     }

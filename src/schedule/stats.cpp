@@ -45,9 +45,9 @@ std::optional<Stats> take_counts() {
     for (size_t device = 0; device < kDeviceNames.size(); ++device) {
         for (size_t op = 0; op < kOpNames.size(); ++op) take(counts.ops[device][op], taken.ops[device][op]);
     }
-    take(counts.hidden, taken.hidden);
-    take(counts.clear, taken.clear);
-    take(counts.mixed, taken.mixed);
+    take(counts.empty, taken.empty);
+    take(counts.full, taken.full);
+    take(counts.partial, taken.partial);
     take(counts.bytes_copied, taken.bytes_copied);
     take(counts.replays, taken.replays);
     return any ? std::optional(taken) : std::nullopt;
@@ -106,9 +106,9 @@ void watch_forks_and_exit() {
 
 void count_op(Device device, Op op, const BlockCounts& blocks) {
     ++counts.ops[static_cast<size_t>(device)][static_cast<size_t>(op)];
-    counts.hidden += blocks.hidden;
-    counts.clear += blocks.clear;
-    counts.mixed += blocks.mixed;
+    counts.empty += blocks.empty;
+    counts.full += blocks.full;
+    counts.partial += blocks.partial;
     if (destination().needs_flusher) start_flusher();
 }
 

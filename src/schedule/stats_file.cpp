@@ -70,9 +70,9 @@ std::string sum_as_text(StatsJson total, const Stats& stats) {
                 add(total["ops"][std::string(kDeviceNames[device])][std::string(kOpNames[op])], count);
         }
     }
-    add(total["blocks"]["hidden"], stats.hidden);
-    add(total["blocks"]["clear"], stats.clear);
-    add(total["blocks"]["mixed"], stats.mixed);
+    add(total["blocks"]["hidden"], stats.empty);
+    add(total["blocks"]["clear"], stats.full);
+    add(total["blocks"]["mixed"], stats.partial);
     add(total["bytes_copied"], stats.bytes_copied);
     add(total["replays"], stats.replays);
     return total.dump(2) + '\n';

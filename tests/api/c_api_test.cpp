@@ -216,14 +216,14 @@ TEST(CApi, RunsOnTheCallersPool) {
     Call call;
     Context context;
     context.set_threads(3);
-    int most_tasks = 0;
-    const auto pool = [](void* most, int32_t count, Threads::Task task, void* data) {
-        *static_cast<int*>(most) = std::max(*static_cast<int*>(most), count);
+    int max_tasks = 0;
+    const auto pool = [](void* maximum, int32_t count, Threads::Task task, void* data) {
+        *static_cast<int*>(maximum) = std::max(*static_cast<int*>(maximum), count);
         Threads::run_backwards(nullptr, count, task, data);
     };
-    ASSERT_EQ(tilewise_context_set_parallel_for(context.handle(), pool, &most_tasks), TILEWISE_OK);
+    ASSERT_EQ(tilewise_context_set_parallel_for(context.handle(), pool, &max_tasks), TILEWISE_OK);
     context.attention(call.desc);
-    EXPECT_EQ(most_tasks, 3);
+    EXPECT_EQ(max_tasks, 3);
     EXPECT_TRUE(call.is_right());
 }
 

@@ -59,9 +59,9 @@ def test_explain_gives_reasons(tilewise):
     def explained(*flags):
         return tilewise("explain", "gemma3-1b", "--threads", 4, *flags).stdout
 
-    assert "fit the low tile" in explained()
+    assert "fit the decode kernel" in explained()
     assert "equal share" in explained()
-    assert "the low tile is turned off" in explained("--no-low-tile")
+    assert "the decode kernel is turned off" in explained("--no-low-tile")
     assert "none, because they are turned off" in explained("--no-splits")
 
 

@@ -20,13 +20,13 @@
 #define TILEWISE_HAS_WARPGROUPS
 
 // In two steps, so that a name which is a macro expands as it does for nvcc.
-#define TILEWISE_KERNEL(name, Job, most_threads, ...) TILEWISE_ENROLL(name, Job, most_threads, __VA_ARGS__)
-#define TILEWISE_ENROLL(name, Job, most_threads, ...)                                                 \
-    static_assert(std::is_trivially_copyable_v<Job> && alignof(Job) <= alignof(std::max_align_t) &&   \
-                  sizeof(Job) <= 4096);                                                               \
-    [[maybe_unused]] static const bool name##_is_enrolled =                                           \
-        ::tilewise::cuda::emulator::enroll({#name, sizeof(Job), most_threads, [](const void* bytes) { \
-                                                __VA_ARGS__(*static_cast<const Job*>(bytes));         \
+#define TILEWISE_KERNEL(name, Job, max_threads, ...) TILEWISE_ENROLL(name, Job, max_threads, __VA_ARGS__)
+#define TILEWISE_ENROLL(name, Job, max_threads, ...)                                                 \
+    static_assert(std::is_trivially_copyable_v<Job> && alignof(Job) <= alignof(std::max_align_t) &&  \
+                  sizeof(Job) <= 4096);                                                              \
+    [[maybe_unused]] static const bool name##_is_enrolled =                                          \
+        ::tilewise::cuda::emulator::enroll({#name, sizeof(Job), max_threads, [](const void* bytes) { \
+                                                __VA_ARGS__(*static_cast<const Job*>(bytes));        \
                                             }});
 
 namespace tilewise::cuda::ptx {

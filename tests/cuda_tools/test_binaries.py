@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-TILES = {"low_tile": ["sm_80", "sm_90"], "warp_tile": ["sm_80", "sm_90"], "warpgroup_tile": ["sm_90a"]}
-OTHERS = ["plain_tile", "append", "mark", "merge", "product", "rows"]
+TILES = {"decode_tile": ["sm_80", "sm_90"], "warp_tile": ["sm_80", "sm_90"], "warpgroup_tile": ["sm_90a"]}
+OTHERS = ["plain_tile", "append", "mark", "merge", "matmul", "rows"]
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +43,7 @@ def test_tuned_kernels_spill_no_registers(dump, module):
 @pytest.mark.parametrize(
     ("module", "architecture", "product"),
     [
-        ("low_tile", "sm_90", "HMMA.16816.F32"),
+        ("decode_tile", "sm_90", "HMMA.16816.F32"),
         ("warp_tile", "sm_80", "HMMA.16816.F32"),
         ("warpgroup_tile", "sm_90a", "HGMMA.64x64x16.F32"),
     ],

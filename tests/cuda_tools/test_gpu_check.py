@@ -95,7 +95,7 @@ def test_a_carried_build_is_checked_and_timed(gpu_check, carried, tools):
     assert "- FlashInfer: skipped, since flashinfer is not installed" in done.stdout
 
     _, decode, prefill, _ = done.stdout.split("### ")
-    assert rows_of(decode)[0][3:] == ["Aim", "tilewise", "no low tile"]
+    assert rows_of(decode)[0][3:] == ["Aim", "tilewise", "no decode kernel"]
     assert rows_of(prefill)[0][1:] == ["mma", "mma, no marking", "wgmma", "wgmma, no marking"]
     for table, cases in ((decode, 2), (prefill, 4)):
         assert "the times mean nothing" in table

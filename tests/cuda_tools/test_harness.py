@@ -49,7 +49,7 @@ except HostTooSlow:
 def test_the_switches_choose_the_kernels_and_nothing_waits(probe):
     assert probe("""
 mock = harness.gpu.driver
-names = ("mark", "low_tile", "warp_tile", "warpgroup_tile")
+names = ("mark", "decode_tile", "warp_tile", "warpgroup_tile")
 counts = lambda: [mock.tilewise_emulator_launches(name.encode()) for name in names]
 for switches in (Switches(1, 1, 0), Switches(0, 0, 0), Switches(1, 0, 1)):
     problem.run(switches)
@@ -57,18 +57,18 @@ for switches in (Switches(1, 1, 0), Switches(0, 0, 0), Switches(1, 0, 1)):
     problem.run(switches)
     assert mock.tilewise_emulator_synchronizations() == waits
     print(*(name for name, old, new in zip(names, before, counts()) if new > old))
-""") == ["mark low_tile", "warp_tile", "mark warpgroup_tile"]
+""") == ["mark decode_tile", "warp_tile", "mark warpgroup_tile"]
 
 
 def test_the_thirty_cases_are_held_to_the_aim(probe):
     lines = probe("""
 harness.gpu.is_emulated = False
 harness.load_peers = lambda: None
-harness.measure = lambda case, variants: Row(case, {"tilewise": 10.0, "no low tile": 15.0})
+harness.measure = lambda case, variants: Row(case, {"tilewise": 10.0, "no decode kernel": 15.0})
 print(*decode(harness), sep="\\n")
 """)
     assert "| llama8b-tp1 (32/8) | 1 | 16384 | 28.4 | 10.0 | 15.0 |" in lines
     assert lines[-2:] == [
         "16 of 30 cases meet the aim of 6 us + bytes / 3 TB/s",
-        "no low tile / tilewise 1.50 to 1.50",
+        "no decode kernel / tilewise 1.50 to 1.50",
     ]

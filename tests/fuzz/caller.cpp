@@ -12,7 +12,7 @@ namespace tilewise::fuzz {
 namespace {
 
 // Each index is checked, so more would make an input slow.
-constexpr double kMostIndices = 1 << 16;
+constexpr double kMaxIndices = 1 << 16;
 
 double count_values(const tilewise_tensor& tensor) {
     double values = 1;
@@ -136,7 +136,7 @@ tilewise_tensor Caller::lay_out(int32_t type, const Shape& shape, bool is_output
     if (flaw == 5) return tensor;
 
     const std::optional<Extent> extent = extent_of(tensor);
-    if (holds_indices(tensor) && count_values(tensor) > kMostIndices) return tensor;
+    if (holds_indices(tensor) && count_values(tensor) > kMaxIndices) return tensor;
     if (extent && extent->bytes <= GuardedMemory::kLargestBlock) {
         tensor.data = memory_for(tensor.type, static_cast<size_t>(extent->bytes), is_output) +
                       static_cast<size_t>(extent->before_data);

@@ -22,7 +22,9 @@ public:
     bool either() { return input_.ConsumeBool(); }
     bool sometimes() { return between(0, 3) == 3; }
     bool rarely() { return between(0, 255) == 255; }
-    int64_t between(int64_t least, int64_t most) { return input_.ConsumeIntegralInRange(least, most); }
+    int64_t between(int64_t minimum, int64_t maximum) {
+        return input_.ConsumeIntegralInRange(minimum, maximum);
+    }
 
     template <class T>
     T one_of(std::initializer_list<T> choices) {
@@ -31,7 +33,7 @@ public:
 
     // These rarely give a value that is extreme, or off by one.
     int64_t number(int64_t right);
-    int64_t length(int64_t most) { return number(between(1, most + 1) % (most + 1)); }
+    int64_t length(int64_t maximum) { return number(between(1, maximum + 1) % (maximum + 1)); }
     float real(float right) {
         return rarely() ? std::bit_cast<float>(input_.ConsumeIntegral<uint32_t>()) : right;
     }

@@ -9,7 +9,7 @@ namespace tilewise::fuzz {
 namespace {
 
 // A call with more work than this is only checked.
-constexpr double kMostWork = 4e6;
+constexpr double kMaxWork = 4e6;
 
 // A fuzzer whose calls are all refused tests little, so it says how they fared.
 struct Tally {
@@ -29,7 +29,7 @@ bool try_op(Caller& caller, Context& context, const Drawn<Description>& drawn,
     const Description* desc = caller.sized(drawn.desc);
     OpGraph graph(context);
     const tilewise_status verdict = caller.call([&] { return add(graph.handle(), desc); });
-    if (verdict == TILEWISE_OK && (!caller.has_all_memory() || drawn.work > kMostWork)) {
+    if (verdict == TILEWISE_OK && (!caller.has_all_memory() || drawn.work > kMaxWork)) {
         ++tally.only_checked;
         return false;
     }

@@ -8,16 +8,16 @@
 namespace tilewise::fuzz {
 namespace {
 
-constexpr int64_t kMostBlocks = 64;
+constexpr int64_t kMaxBlocks = 64;
 
 // Of kLargestBlock bytes, between two pages that fault.
 std::byte* room_for_block(int64_t index) {
     const int64_t open = static_cast<int64_t>(GuardedMemory::kLargestBlock) / test::Pages::size();
-    static const test::Pages pages(kMostBlocks * (open + 1) + 1);
+    static const test::Pages pages(kMaxBlocks * (open + 1) + 1);
     static int64_t opened = 0;
     const int64_t first = index * (open + 1) + 1;
     if (index == opened) {
-        require(opened++ < kMostBlocks, "a call needs few blocks");
+        require(opened++ < kMaxBlocks, "a call needs few blocks");
         pages.allow(first, open);
         ASAN_POISON_MEMORY_REGION(pages.page(first), GuardedMemory::kLargestBlock);
     }

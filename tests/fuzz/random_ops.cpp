@@ -35,11 +35,12 @@ const tilewise_tensor* perhaps_floats(Caller& caller, const Shape& shape) {
     return caller.sometimes() ? caller.input(float_type(caller), broadcasting(caller, shape)) : nullptr;
 }
 
-// Indices from `least` to `most`.
-const tilewise_tensor* scattered(Caller& caller, const Shape& shape, int64_t least, int64_t most) {
+// Indices from `minimum` to `maximum`.
+const tilewise_tensor* scattered(Caller& caller, const Shape& shape, int64_t minimum, int64_t maximum) {
     const int64_t first = caller.between(0, 255);
     const int64_t step = caller.between(0, 255);
-    return caller.indices(shape, [=](int64_t i) { return most - (first + i * step) % (most - least + 1); });
+    return caller.indices(shape,
+                          [=](int64_t i) { return maximum - (first + i * step) % (maximum - minimum + 1); });
 }
 
 // A tensor's first two axes, and where the sequences lie in them.
@@ -79,9 +80,9 @@ Layout cache_layout(Caller& caller, int64_t batch, int64_t longest, int64_t spar
         layout.rows = pages;
         layout.slots = page_size;
     }
-    const int64_t most_padding = caller.sometimes() ? caller.between(0, tamed(longest)) : 0;
-    if (most_padding > 0) sequences.left_padding = scattered(caller, {batch}, 0, most_padding);
-    if (!caller.sometimes()) sequences.lengths = scattered(caller, {batch}, most_padding, tamed(longest));
+    const int64_t max_padding = caller.sometimes() ? caller.between(0, tamed(longest)) : 0;
+    if (max_padding > 0) sequences.left_padding = scattered(caller, {batch}, 0, max_padding);
+    if (!caller.sometimes()) sequences.lengths = scattered(caller, {batch}, max_padding, tamed(longest));
     layout.sequences = caller.sized(sequences);
     return layout;
 }

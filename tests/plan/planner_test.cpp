@@ -40,19 +40,19 @@ Plan plan_for(const Case& shape, int workers, Techniques techniques = {}) {
 
 int64_t keys_read(const Plan& plan) {
     int64_t keys = 0;
-    for (const Span& span : plan.spans) keys += span.keys * plan.tiles[span.tile].kv_heads;
+    for (const KvSplit& kv_split : plan.kv_splits) keys += kv_split.keys * plan.tiles[kv_split.tile].kv_heads;
     return keys;
 }
 
 TEST(Planner, PicksTheLowestTileThatHoldsTheRows) {
     for (const int64_t queries : {1, 5, 6, 64}) {
         for (const Tile& tile : plan_for(Case{"", 32, 8, 128, queries, 4096}, 2).tiles) {
-            EXPECT_TRUE(tile.kind == (tile.tokens * 4 <= 20 ? TileKind::low : TileKind::tall));
-            EXPECT_EQ(tile.members, 4);
+            EXPECT_TRUE(tile.kind == (tile.tokens * 4 <= 20 ? TileKind::decode : TileKind::prefill));
+            EXPECT_EQ(tile.group_heads, 4);
         }
     }
-    EXPECT_TRUE(plan_for(Case{"", 32, 8, 128, 1, 4096}, 2, {.low_tile = false}).tiles[0].kind ==
-                TileKind::tall);
+    EXPECT_TRUE(plan_for(Case{"", 32, 8, 128, 1, 4096}, 2, {.decode_kernel = false}).tiles[0].kind ==
+                TileKind::prefill);
 }
 
 TEST(Planner, ReadsEachKeyOncePerGroupInDecode) {
@@ -64,9 +64,10 @@ TEST(Planner, GivesEachSequenceOnlyItsOwnKeys) {
     for (const Pattern pattern : {Pattern::slots, Pattern::interleaved}) {
         for (const int64_t queries : {8, 64}) {
             const Plan plan = plan_for(Case{"", 32, 8, 128, queries, 4096, {pattern, 8}}, 2);
-            EXPECT_EQ(plan.bands.size(), 8);
+            EXPECT_EQ(plan.q_blocks.size(), 8);
             EXPECT_EQ(keys_read(plan), 8 * 4096);
-            for (const Band& band : plan.bands) EXPECT_EQ(band.cells, band.tokens * band.keys);
+            for (const QueryBlock& q_block : plan.q_blocks)
+                EXPECT_EQ(q_block.cells, q_block.tokens * q_block.keys);
         }
     }
 }
@@ -86,10 +87,11 @@ TEST(Planner, MarksBlocks) {
             return token == 2 && key == 200 ? 0.5F : 0.0F;
         });
     const Plan plan = plan_for(problem.op, 1);
-    ASSERT_EQ(plan.bands.size(), 1);
-    const std::array expected{Mark::hidden, Mark::clear, Mark::mixed, Mark::mixed, Mark::clear};
+    ASSERT_EQ(plan.q_blocks.size(), 1);
+    const std::array expected{BlockState::empty, BlockState::full, BlockState::partial, BlockState::partial,
+                              BlockState::full};
     for (int64_t block = 0; block < 5; ++block)
-        EXPECT_TRUE(plan.mark(problem.op, plan.bands[0], block) == expected[block]) << block;
+        EXPECT_TRUE(plan.mark(problem.op, plan.q_blocks[0], block) == expected[block]) << block;
 }
 
 TEST(Planner, MarksRulesAsItMarksTheMaskThatSpellsThemOut) {
@@ -98,18 +100,18 @@ TEST(Planner, MarksRulesAsItMarksTheMaskThatSpellsThemOut) {
     work.op.mask.reset();
     work.op.rules = {.causal = true, .window_left = 500};
     const BlockCounts derived = plan_for(work.op, 2).blocks;
-    EXPECT_EQ(std::tie(derived.hidden, derived.clear, derived.mixed),
-              std::tie(marked.hidden, marked.clear, marked.mixed));
-    EXPECT_GT(derived.hidden, derived.clear);
+    EXPECT_EQ(std::tie(derived.empty, derived.full, derived.partial),
+              std::tie(marked.empty, marked.full, marked.partial));
+    EXPECT_GT(derived.empty, derived.full);
 }
 
 TEST(Planner, CountsSplitsFromVisibleKeysAndNotFromCapacity) {
-    const auto spans = [](int64_t capacity, int64_t window) {
-        return plan_for(Case{"", 8, 1, 128, 1, capacity, {Pattern::window, window}}, 16).spans.size();
+    const auto kv_splits = [](int64_t capacity, int64_t window) {
+        return plan_for(Case{"", 8, 1, 128, 1, capacity, {Pattern::window, window}}, 16).kv_splits.size();
     };
-    EXPECT_EQ(spans(131'072, 64), 1);
-    EXPECT_EQ(spans(131'072, 1024), spans(1024, 1024));
-    EXPECT_GE(spans(131'072, 16'384), 16);
+    EXPECT_EQ(kv_splits(131'072, 64), 1);
+    EXPECT_EQ(kv_splits(131'072, 1024), kv_splits(1024, 1024));
+    EXPECT_GE(kv_splits(131'072, 16'384), 16);
 }
 
 TEST(Planner, AWindowsWorkDoesNotGrowWithTheContext) {
@@ -117,14 +119,14 @@ TEST(Planner, AWindowsWorkDoesNotGrowWithTheContext) {
         const Plan plan = plan_for(
             Case{"", 8, 1, 128, 1, keys, {}, Format::f16, false, {.page_size = 256, .window = 4096}}, 2);
         EXPECT_EQ(keys_read(plan), 4096);
-        EXPECT_EQ(plan.spans.back().end_block - plan.spans.front().first_block, 4096 / kBlockKeys);
+        EXPECT_EQ(plan.kv_splits.back().end_block - plan.kv_splits.front().first_block, 4096 / kBlockKeys);
         EXPECT_TRUE(plan.marks.empty());
     }
 }
 
 TEST(Planner, SplitsNothingWhenToldNotTo) {
     const Plan plan = plan_for(Case{"", 32, 8, 128, 1, 16'384}, 8, {.splits = false});
-    EXPECT_EQ(plan.spans.size(), plan.tiles.size());
+    EXPECT_EQ(plan.kv_splits.size(), plan.tiles.size());
     EXPECT_EQ(plan.workers(), 8);
 }
 
@@ -172,7 +174,7 @@ TEST(Planner, DealsEvenSharesOfVeryUnevenBatches) {
     }
 }
 
-TEST(Planner, LowersTallTilesRatherThanSplitThemAmongManyWorkers) {
+TEST(Planner, LowersPrefillTilesRatherThanSplitThemAmongManyWorkers) {
     const auto tallest = [](int workers) {
         int64_t rows = 0;
         for (const Tile& tile : plan_for(Case{"", 32, 8, 128, 512, 512}, workers).tiles)
@@ -194,15 +196,16 @@ TEST(Planner, CoversEveryRowOnceWithNoEmptySplit) {
                 ++visits[{row.batch, row.token, row.head}];
             });
             int64_t keys = 0;
-            for (const Span& span : std::span(plan.spans).subspan(tile.first_span, tile.spans)) {
-                RC_ASSERT(span.keys > 0 || tile.spans == 1);
-                keys += span.keys;
+            for (const KvSplit& kv_split :
+                 std::span(plan.kv_splits).subspan(tile.first_kv_split, tile.kv_splits)) {
+                RC_ASSERT(kv_split.keys > 0 || tile.kv_splits == 1);
+                keys += kv_split.keys;
             }
-            RC_ASSERT(keys == plan.bands[tile.band].keys);
+            RC_ASSERT(keys == plan.q_blocks[tile.q_block].keys);
         }
         RC_ASSERT(visits.size() == op.all_rows().size());
         for (const auto& visit : visits) RC_ASSERT(visit.second == 1);
-        RC_ASSERT(plan.shares.back() == std::ssize(plan.spans));
+        RC_ASSERT(plan.shares.back() == std::ssize(plan.kv_splits));
     }));
 }
 

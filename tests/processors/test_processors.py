@@ -62,7 +62,7 @@ def test_neon_passes_the_conformance_suite(arm_tests, build, execute):
 
 
 def test_arm_without_dot_products_gets_the_portable_kernels(arm_tests):
-    work = ["On/Products.ExtremeCodesDoNotOverflow", "On/Batches.MatchFloat64InAnyLayout"]
+    work = ["On/Matmuls.ExtremeCodesDoNotOverflow", "On/Batches.MatchFloat64InAnyLayout"]
     records = arm_tests("cortex-a53", ":".join([CHOICE, *(f"{name}/*" for name in work)]))
     assert chosen(records) == "portable"
     assert {name for name in records if name.startswith("On/")} == {f"{name}/cpu_portable" for name in work}

@@ -37,12 +37,11 @@ std::vector<BackendUnderTest> fast_backends() {
     const cpu::KernelSet* last = nullptr;
     const auto add = [&](const cpu::KernelSet* kernels, std::string_view suffix) {
         Draws draws;
-        if (last != nullptr && last->multiplies_bf16 &&
-            last->products.multiply == kernels->products.multiply) {
+        if (last != nullptr && last->multiplies_bf16 && last->matmul.multiply == kernels->matmul.multiply) {
             // The same code again without bf16's instructions, so the random problems go where that shows.
             if (kIsSanitized) return;
             draws.only_bf16_keys = true;
-            draws.most_products /= 4;
+            draws.max_products /= 4;
         }
         last = kernels;
         backends.push_back({.name = text("cpu_", kernels->name, suffix),

@@ -60,7 +60,7 @@ std::vector<BackendUnderTest> cuda_backends() {
     using enum BackendUnderTest::Memory;
     const auto resident = is_emulated() ? staged : mirrored;
     Draws draws{.favours_halves = true};
-    if (is_emulated()) draws.most_products /= 3;
+    if (is_emulated()) draws.max_products /= 3;
     return {
         {"cuda_staged", [] { return std::make_unique<cuda::CudaBackend>(cuda::Tuning{.warpgroups = false}); },
          staged, draws},

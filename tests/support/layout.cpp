@@ -77,7 +77,7 @@ void Places::cut_into_pages(const Layout& layout, TensorStore& store) {
     const std::vector<int64_t> pages = numbers_below(std::ssize(page_of) + kSpare, true);
     for (size_t taken = 0; auto& entry : page_of) entry.second = pages[taken++];
 
-    const int64_t width = ceil_div(std::max(columns, layout.least_table_slots), size);
+    const int64_t width = ceil_div(std::max(columns, layout.min_table_slots), size);
     sequences.page_table =
         store.make(layout.indices, {rows, width}, [&](int64_t, int64_t, int64_t row, int64_t entry) {
             const auto found = page_of.find({row, entry});

@@ -11,7 +11,7 @@ enum class Packing { padded, packed, packed_with_gaps, paged };
 struct Layout {
     Packing packing = Packing::padded;
     int64_t page_size = 16;
-    int64_t least_table_slots = 0;
+    int64_t min_table_slots = 0;
     // These two are for padded and paged caches.
     bool left_padding = false;
     bool shuffled_rows = false;

@@ -30,11 +30,12 @@ void give_each(std::vector<Problem>& sequences, std::optional<Tensor> Attention:
 }
 
 void add_per_head(std::vector<Problem>& sequences, std::optional<Tensor> Attention::*field, int64_t heads,
-                  float least, float most) {
+                  float minimum, float maximum) {
     const Format format = pick_float();
     give_each(sequences, field, [&](TensorStore& store, const Attention&) {
-        const Filler spread = noise(pick(1, 1000), (most - least) / std::sqrt(12.0F));
-        return store.make(format, {heads}, [&](auto... at) { return (least + most) / 2 + spread(at...); });
+        const Filler spread = noise(pick(1, 1000), (maximum - minimum) / std::sqrt(12.0F));
+        return store.make(format, {heads},
+                          [&](auto... at) { return (minimum + maximum) / 2 + spread(at...); });
     });
 }
 

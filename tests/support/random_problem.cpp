@@ -27,7 +27,7 @@ Sizes pick_sizes() {
     sizes.heads = sizes.kv_heads * (one_in(8) ? pick(9, 70) : pick(1, 8));
     sizes.queries = one_in(2) ? pick(5, 140) : pick(1, 4);
     const int64_t per_key = sizes.batches * sizes.queries * sizes.heads * (sizes.key_size + sizes.value_size);
-    sizes.keys = pick(0, std::clamp<int64_t>(current_draws.most_products / per_key, 20, 1500));
+    sizes.keys = pick(0, std::clamp<int64_t>(current_draws.max_products / per_key, 20, 1500));
     return sizes;
 }
 
@@ -90,7 +90,7 @@ Filler rectangles(int64_t tokens, int64_t keys) {
 void add_mask(Problem& problem) {
     Attention& op = problem.op;
     const std::vector<int64_t> shape{one_in(2) ? op.batches() : 1, one_in(5) ? op.heads() : 1,
-                                     one_in(8) ? 1 : op.most_queries(), one_in(20) ? 1 : op.most_keys()};
+                                     one_in(8) ? 1 : op.max_queries(), one_in(20) ? 1 : op.most_keys()};
     const Format format = one_in(4) ? Format::boolean : pick_float();
     op.mask = problem.store.make(format, shape, pick_pattern(shape[2], shape[3]));
     if (is_float(format) && one_in(4))
@@ -110,8 +110,8 @@ void add_terms(Problem& problem) {
 
 }  // namespace
 
-int64_t pick(int64_t least, int64_t most) {
-    return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(least, most + 1));
+int64_t pick(int64_t minimum, int64_t maximum) {
+    return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(minimum, maximum + 1));
 }
 
 int pick_threads() { return static_cast<int>(pick(0, 3) == 3 ? pick(5, 64) : pick(1, 4)); }

@@ -8,16 +8,16 @@ namespace tilewise::test {
 struct Draws {
     bool favours_halves = false;  // the formats that matrix instructions take
     bool only_bf16_keys = false;
-    int64_t most_products = 12'000'000;  // so that the reference stays quick
-    bool quantized = false;              // caches, and no log-sum-exp, which lets the CPU multiply int16
+    int64_t max_products = 12'000'000;  // so that the reference stays quick
+    bool quantized = false;             // caches, and no log-sum-exp, which lets the CPU multiply int16
 };
 void draw_for(Draws draws);
 
 // How often the random cases must reach each path. Only an emulator runs fewer than 100.
-inline int64_t least_visits(int64_t cases) { return cases >= 100 ? 50 : cases / 4; }
+inline int64_t min_visits(int64_t cases) { return cases >= 100 ? 50 : cases / 4; }
 
 // For use inside a RapidCheck property, which records the choices and shrinks them on failure.
-int64_t pick(int64_t least, int64_t most);
+int64_t pick(int64_t minimum, int64_t maximum);
 
 inline bool one_in(int64_t count) { return pick(1, count) == count; }
 

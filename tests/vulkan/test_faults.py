@@ -75,7 +75,7 @@ def test_portability_drivers_are_enumerated(attend, mock_loader):
 @pytest.mark.parametrize(
     ("shader", "kernel", "devices"),
     [
-        ("low_tile", "the low tile", ["vulkan"]),
+        ("decode_tile", "the decode kernel", ["vulkan"]),
         ("mark", "mask marking", ["vulkan"]),
         ("finish", "attention", []),
     ],
@@ -89,8 +89,8 @@ def test_a_wrong_kernel_is_turned_off(attend, tilewise, mock_loader, shaders, sh
 
 
 def test_a_kernel_that_does_not_compile_is_turned_off(attend, mock_loader, shaders):
-    refused = len(shaders["low_tile"])
+    refused = len(shaders["decode_tile"])
     printed, used = attend(TILEWISE_DEVICES="vulkan", MOCK_VULKAN_REFUSE=refused, **mock_loader)
-    assert "the low tile did not run (vulkan: the driver could not compile" in printed
+    assert "the decode kernel did not run (vulkan: the driver could not compile" in printed
     assert printed.count("turned off") == 1
     assert used == ["vulkan"]

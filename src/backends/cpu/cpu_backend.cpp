@@ -5,7 +5,7 @@ namespace {
 
 // Past this, scratch memory is freed once so many calls in a row have needed under a quarter of its peak.
 constexpr int64_t kKeptScratchBytes = int64_t{32} << 20;
-constexpr int kMostSmallCalls = 64;
+constexpr int kMaxSmallCalls = 64;
 
 }  // namespace
 
@@ -18,7 +18,7 @@ Report CpuBackend::run(const Attention& op, const RunOptions& options) {
 }
 
 void CpuBackend::multiply(const Matmul& op, const Threads& threads) {
-    note_scratch(scratch_->products.run(op, threads, scratch_->workspace));
+    note_scratch(scratch_->matmul.run(op, threads, scratch_->workspace));
 }
 
 void CpuBackend::note_scratch(int64_t bytes) {
@@ -27,7 +27,7 @@ void CpuBackend::note_scratch(int64_t bytes) {
     scratch.small_calls = scratch.peak_bytes > kKeptScratchBytes && bytes < scratch.peak_bytes / 4
                               ? scratch.small_calls + 1
                               : 0;
-    if (scratch.small_calls == kMostSmallCalls) scratch_.emplace(kernels_);
+    if (scratch.small_calls == kMaxSmallCalls) scratch_.emplace(kernels_);
 }
 
 std::unique_ptr<BackendPlan> CpuBackend::plan_ahead(const Attention& op, const RunOptions& options) {

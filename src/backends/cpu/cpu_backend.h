@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/cpu/cpu_plan.h"
-#include "backends/cpu/product_driver.h"
+#include "backends/cpu/matmul_driver.h"
 
 namespace tilewise::cpu {
 
@@ -18,10 +18,10 @@ public:
 private:
     // What is kept between calls.
     struct Scratch {
-        explicit Scratch(const KernelSet& kernels) : plan(kernels), products(kernels.products) {}
+        explicit Scratch(const KernelSet& kernels) : plan(kernels), matmul(kernels.matmul) {}
 
         CpuPlan plan;
-        ProductDriver products;
+        MatmulDriver matmul;
         ScratchBuffer workspace;
         int64_t peak_bytes = 0;
         int small_calls = 0;

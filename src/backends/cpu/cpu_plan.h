@@ -28,16 +28,16 @@ public:
 
 private:
     struct alignas(kCacheLine) Worker {
-        int64_t next_span;  // of its share; others take from it too once they are idle
+        int64_t next_kv_split;  // of its share; others take from it too once they are idle
         std::byte* scratch;
-        RowStates whole;  // for the tiles that are not split
-        RowStates leg;    // for the later legs of a long span
+        RowStates whole;    // for the tiles that are not split
+        RowStates segment;  // for the later segments of a long KV split
     };
 
     void mark_mask(const Attention& op, const RunOptions& options);
     void lay_out_workspace(const Attention& op, Arena& arena);
-    void run_span(const Attention& op, const Worker& worker, Span rest, const RowStates& states) const;
-    int64_t run_spans(const Attention& op, int worker);
+    void run_kv_split(const Attention& op, const Worker& worker, KvSplit rest, const RowStates& states) const;
+    int64_t run_kv_splits(const Attention& op, int worker);
     int64_t merge_splits(const Attention& op, const Threads& threads);
 
     const KernelSet& kernels_;
@@ -46,7 +46,7 @@ private:
     int64_t scratch_bytes_ = 0;  // for each worker
     int64_t workspace_bytes_ = 0;
     std::vector<Worker> workers_;
-    std::vector<RowStates> span_states_;  // set for the spans of split tiles
+    std::vector<RowStates> kv_split_states_;  // set for the KV splits of split tiles
 };
 
 }  // namespace tilewise::cpu

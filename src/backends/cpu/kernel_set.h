@@ -4,7 +4,7 @@
 #include <span>
 #include <string_view>
 
-#include "backends/cpu/product_job.h"
+#include "backends/cpu/matmul_job.h"
 #include "plan/plan.h"
 
 namespace tilewise::cpu {
@@ -31,34 +31,35 @@ struct RowStates {
 // Stands for "no score yet". It is finite, so that no difference of maxima is NaN.
 constexpr float kNoScore = std::numeric_limits<float>::lowest();
 
-struct SpanJob {
+struct SplitJob {
     const Attention& op;
     const MaskMap& map;
     const Plan& plan;
-    const Span& span;
+    const KvSplit& kv_split;
     RowStates states;  // receives the result
     bool multiplies_bf16;
-    bool keeps_floats = false;  // int16 has proved too coarse for this span
+    bool keeps_floats = false;  // int16 has proved too coarse for this KV split
 
-    const Tile& tile() const { return plan.tiles[span.tile]; }
-    const Band& band() const { return plan.bands[tile().band]; }
+    const Tile& tile() const { return plan.tiles[kv_split.tile]; }
+    const QueryBlock& q_block() const { return plan.q_blocks[tile().q_block]; }
 };
 
 struct KernelSet {
     std::string_view name;
-    int low_tile_rows;
-    int strip_rows;
+    int decode_tile_rows;
+    int microtile_rows;
     int64_t fast_memory_bytes;
     void (*mark_row)(const Attention& op, int64_t keys, const MaskMap::Row& row);
-    void (*measure_span)(const SpanJob& job, Arena& arena);  // takes what run_span or finish_rows would
-    void (*run_span)(const SpanJob& job, Arena& arena);
+    void (*measure_kv_split)(const SplitJob& job,
+                             Arena& arena);  // takes what run_kv_split or finish_rows would
+    void (*run_kv_split)(const SplitJob& job, Arena& arena);
     void (*merge_states)(const Tile& tile, const RowStates& into, const RowStates& from);
-    // Merges a tile's states in span order, adds the sinks, and writes its rows [first_row, end_row). The
+    // Merges a tile's states in KV split order, adds the sinks, and writes its rows [first_row, end_row). The
     // first state is used up. Returns how many rows came out non-finite and were redone in float64.
     int64_t (*finish_rows)(const Attention& op, const MaskMap& map, const Plan& plan, const Tile& tile,
                            std::span<const RowStates> states, int64_t first_row, int64_t end_row,
                            Arena& arena);
-    ProductKernels products;
+    MatmulKernels matmul;
     bool multiplies_bf16 = false;  // the processor has dot_bf16
 };
 

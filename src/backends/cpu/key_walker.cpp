@@ -21,16 +21,16 @@ uint64_t compress(uint64_t bits, uint64_t selection) {
 }  // namespace
 
 void KeyWalker::start() {
-    const Band& band = job_.band();
+    const QueryBlock& q_block = job_.q_block();
     TokenKeys* keys = tokens_;
-    for (const int32_t token : job_.plan.tokens_of(band)) {
-        *keys++ = job_.map.token_keys(job_.op, {band.batch, token, band.mask_head});
+    for (const int32_t token : job_.plan.tokens_of(q_block)) {
+        *keys++ = job_.map.token_keys(job_.op, {q_block.batch, token, q_block.mask_head});
     }
 }
 
 bool KeyWalker::advance() {
-    while (pending_ == 0 && block_ + 1 < job_.span.end_block) {
-        marks_ = job_.plan.block_keys(job_.band(), ++block_);
+    while (pending_ == 0 && block_ + 1 < job_.kv_split.end_block) {
+        marks_ = job_.plan.block_keys(job_.q_block(), ++block_);
         pending_ = marks_.seen_by_any;
     }
     return pending_ != 0;
@@ -56,7 +56,7 @@ void KeyWalker::append(uint64_t taken, KeyChunk& chunk) const {
         return;
     }
     chunk.seen_by_all |= compress(marks_.seen_by_all, taken) << first_slot;
-    for (int64_t place = 0; place < job_.band().tokens; ++place) {
+    for (int64_t place = 0; place < job_.q_block().tokens; ++place) {
         const uint64_t earlier = was_uniform ? 0 : chunk.seen_by_token[place];
         chunk.seen_by_token[place] = earlier | compress(tokens_[place].bits(block_), taken) << first_slot;
     }

@@ -1,5 +1,5 @@
-// Walks a span's marks and packs the keys that its band sees into chunks, so that the kernels' cost follows
-// the visible keys however they are scattered.
+// Walks a KV split's marks and packs the keys that its query block sees into chunks, so that the kernels'
+// cost follows the visible keys however they are scattered.
 #pragma once
 
 #include "backends/cpu/kernel_set.h"
@@ -27,19 +27,21 @@ struct KeyChunk {
 
 class KeyWalker {
 public:
-    KeyWalker(const SpanJob& job, Arena& arena)
-        : job_(job), tokens_(arena.take<TokenKeys>(job.band().tokens)), block_(job.span.first_block - 1) {}
+    KeyWalker(const SplitJob& job, Arena& arena)
+        : job_(job),
+          tokens_(arena.take<TokenKeys>(job.q_block().tokens)),
+          block_(job.kv_split.first_block - 1) {}
 
     void start();
 
-    // Leaves a count of zero at the end of the span.
+    // Leaves a count of zero at the end of the KV split.
     void next(KeyChunk& chunk);
 
 private:
     bool advance();
     void append(uint64_t taken, KeyChunk& chunk) const;
 
-    const SpanJob& job_;
+    const SplitJob& job_;
     TokenKeys* tokens_;
     int64_t block_;
     BlockKeys marks_;

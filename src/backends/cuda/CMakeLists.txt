@@ -1,5 +1,5 @@
 # Compiles each file of kernels into a fat binary, and embeds those. Nothing links to a library of CUDA's.
-set(modules low_tile warp_tile warpgroup_tile plain_tile append mark merge product rows)
+set(modules decode_tile warp_tile warpgroup_tile plain_tile append mark merge matmul rows)
 set(TILEWISE_CUDA_MODULES "" CACHE PATH "The fat binaries of another build of this source, to use in place of nvcc")
 mark_as_advanced(TILEWISE_CUDA_MODULES)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/modules)
@@ -43,7 +43,7 @@ add_library(tilewise_cuda STATIC
     marking.cpp
     memory.cpp
     merge.cpp
-    product.cpp
+    matmul.cpp
     queue.cpp
     rows.cpp
     staging.cpp

@@ -10,7 +10,7 @@ namespace {
 Tensor needed_mask(const Attention& op) {
     Tensor mask = *op.mask;
     if (mask.buffer != nullptr || op.has_device_indices()) return mask;
-    mask = slice(mask, 2, 0, std::min(mask.shape[2], op.most_queries()));
+    mask = slice(mask, 2, 0, std::min(mask.shape[2], op.max_queries()));
     return slice(mask, 3, 0, std::min(mask.shape[3], op.most_keys()));
 }
 
@@ -34,25 +34,25 @@ public:
     void launch(const AttentionLaunch& planned) {
         const auto& [tile, grid] = planned;
         job_.tiling = grid.tiling;
-        job_.most_spans = narrow(grid.most_spans);
-        job_.most_split_spans = narrow(grid.most_split_spans);
+        job_.max_kv_splits = narrow(grid.max_kv_splits);
+        job_.max_partial_states = narrow(grid.max_partial_states);
         job_.slices = tile.shape.slices;
         job_.pairs_rows = tile.pairs_rows ? 1 : 0;
         job_.tile_bytes = tile.tile_bytes;
         job_.scales_offset = tile.scales_offset;
 
         const int64_t state_bytes =
-            grid.most_split_spans * grid.tiling.band_tokens * grid.tiling.members * tile.state_bytes;
+            grid.max_partial_states * grid.tiling.q_block_tokens * grid.tiling.group_heads * tile.state_bytes;
         job_.marks = is_marked() ? held_or_new_marks(grid.tiling) : jobs::Marks{};
-        const bool must_mark = is_marked() && job_.marks.bands == nullptr;
+        const bool must_mark = is_marked() && job_.marks.q_blocks == nullptr;
         Workspace& workspace = queue_.workspace();
         job_.states = workspace.scratch(state_bytes + (must_mark ? marks_bytes(job_.marks) : 0));
-        job_.tickets = workspace.tickets(1 + grid.most_split_spans);
+        job_.tickets = workspace.tickets(1 + grid.max_partial_states);
         job_.fault = queue_.fault_sink();
         if (must_mark)
             job_.marks =
                 mark(queue_, marking_for(queue_, op_, *mask_, false), job_.marks, job_.states + state_bytes);
-        queue_.launch(tile.kernel, job_, grid.most_spans, setup_.gpu.processors);
+        queue_.launch(tile.kernel, job_, grid.max_kv_splits, setup_.gpu.processors);
     }
 
     void deliver() {
@@ -62,15 +62,15 @@ public:
     }
 
 private:
-    bool is_marked() const { return mask_ && setup_.techniques.marking; }
+    bool is_marked() const { return mask_ && setup_.techniques.block_mask; }
 
     jobs::Marks held_or_new_marks(const Tiling& tiling) const {
         const jobs::Marks wanted = marks_for(*mask_, tiling);
         if (setup_.held_mask == nullptr) return wanted;
-        const auto bands = [](const jobs::Marks& marks) {
-            return std::pair(marks.band_tokens, marks.token_count);
+        const auto q_blocks = [](const jobs::Marks& marks) {
+            return std::pair(marks.q_block_tokens, marks.token_count);
         };
-        const auto found = std::ranges::find(setup_.held_mask->marks, bands(wanted), bands);
+        const auto found = std::ranges::find(setup_.held_mask->marks, q_blocks(wanted), q_blocks);
         return found != setup_.held_mask->marks.end() ? *found : wanted;
     }
 
@@ -140,12 +140,12 @@ private:
 
 Report Tally::report() const {
     if (counts == nullptr) return {};
-    return {.blocks = {counts->hidden, counts->clear, counts->mixed},
-            .low_tiles = counts->low_tiles,
-            .tall_tiles = counts->tall_tiles,
+    return {.blocks = {counts->empty, counts->full, counts->partial},
+            .decode_tiles = counts->decode_tiles,
+            .prefill_tiles = counts->prefill_tiles,
             .split_tiles = counts->split_tiles,
-            .spans = counts->spans,
-            .matrix_tiles = tall_tiles_use_matrices ? counts->tall_tiles : 0};
+            .kv_splits = counts->kv_splits,
+            .matrix_tiles = prefill_tiles_use_matrices ? counts->prefill_tiles : 0};
 }
 
 Tally encode(const Attention& op, const AttentionSetup& setup, bool must_count, Queue& queue) {
@@ -176,7 +176,7 @@ HeldMask hold_mask(const Attention& op, const AttentionSetup& setup, Queue& queu
         held.mask.data = allocate(staged.bytes());
         queue.uploads().add_alone({staged.host.data, held.mask.data}, staged.bytes());
     }
-    if (!setup.techniques.marking) return held;
+    if (!setup.techniques.block_mask) return held;
     for (const AttentionLaunch& launch : plan_attention(op, setup.gpu, setup.techniques)) {
         const jobs::Marks shape = marks_for(held.mask, launch.grid.tiling);
         held.marks.push_back(

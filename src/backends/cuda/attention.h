@@ -15,7 +15,7 @@ struct AttentionSetup {
 // What the kernels counted. It can be read once the queue has finished, until that is used again.
 struct Tally {
     const jobs::Counts* counts = nullptr;
-    bool tall_tiles_use_matrices = false;
+    bool prefill_tiles_use_matrices = false;
 
     Report report() const;
 };

@@ -21,7 +21,7 @@ std::optional<std::string> why_not_placed(OpRef op, std::initializer_list<Named>
 }
 
 std::optional<std::string> why_not_this(const Attention& op) {
-    // The kernels count spans in 32 bits.
+    // The kernels count KV splits in 32 bits.
     const int64_t slices = ceil_div(op.value_size(), jobs::kPlainWidth);
     if (!op.out.empty() && op.q.shape[0] * op.q.shape[1] > kMaxLength / 32 / slices / op.heads())
         return "q: it has more than 2^26 rows of 256 values";
@@ -76,7 +76,7 @@ void CudaBackend::with_queue(bool touches_buffers, Use use) {
     }
 }
 
-// The device deals its spans from the live lengths, so all that is worth holding is the marked mask.
+// The device deals its KV splits from the live lengths, so all that is worth holding is the marked mask.
 class CudaBackend::HeldPlan final : public BackendPlan {
 public:
     HeldPlan(CudaBackend& backend, const Attention& op, Techniques techniques)

@@ -9,7 +9,7 @@
 namespace tilewise::cuda {
 namespace {
 
-constexpr int kLeastCapability = 80;
+constexpr int kMinCapability = 80;
 
 std::atomic<bool> lost{false};
 
@@ -69,8 +69,8 @@ Gpu find_gpu() {
     gpu.processors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     gpu.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
     gpu.description = text(name.data(), " (sm_", gpu.capability, ", ", gpu.processors, " SMs)");
-    if (gpu.capability < kLeastCapability)
-        throw Unsupported(text(gpu.description, " is older than sm_", kLeastCapability));
+    if (gpu.capability < kMinCapability)
+        throw Unsupported(text(gpu.description, " is older than sm_", kMinCapability));
     return gpu;
 }
 

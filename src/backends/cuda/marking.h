@@ -1,21 +1,21 @@
-// Launches the marking pass.
+// Launches the block-mask pass.
 #pragma once
 
 #include "backends/cuda/views.h"
 
 namespace tilewise::cuda {
 
-// The shape of the marks of a mask, for the tokens and bands of one launch.
+// The shape of the marks of a mask, for the tokens and query blocks of one launch.
 jobs::Marks marks_for(const Tensor& mask, const Tiling& tiling);
 
-int64_t band_bytes(const jobs::Marks& marks);
+int64_t q_block_bytes(const jobs::Marks& marks);
 int64_t marks_bytes(const jobs::Marks& marks);
 
 // All of the job but its marks. `mask` is the op's, on the device. If the lengths are there too, the job
 // reads them whenever it runs, unless its marks are held: for those, a row is as long as the mask.
 jobs::Marking marking_for(Queue& queue, const Attention& op, const Tensor& mask, bool is_held);
 
-// The bands' marks come first in `memory`.
+// The query blocks' marks come first in `memory`.
 jobs::Marks mark(Queue& queue, jobs::Marking job, jobs::Marks shape, std::byte* memory);
 
 // The keys that a mask shows to some token of each sequence.

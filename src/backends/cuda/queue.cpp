@@ -6,7 +6,7 @@
 namespace tilewise::cuda {
 namespace {
 
-constexpr int64_t kMostBulkBytes = int64_t{256} << 20;
+constexpr int64_t kMaxBulkBytes = int64_t{256} << 20;
 
 }  // namespace
 
@@ -50,10 +50,10 @@ void Queue::download(const Transfer& transfer) {
     deliver(bytes_at(place.host, bytes), bytes_at(transfer.host.data(), bytes));
 }
 
-void Queue::add_launch(const Kernel& kernel, std::span<const std::byte> job, int64_t most_blocks,
+void Queue::add_launch(const Kernel& kernel, std::span<const std::byte> job, int64_t max_blocks,
                        int processors) {
     const LoadedKernel loaded = load_kernel(kernel);
-    const int64_t blocks = std::clamp<int64_t>(most_blocks, 1, int64_t{processors} * loaded.resident_blocks);
+    const int64_t blocks = std::clamp<int64_t>(max_blocks, 1, int64_t{processors} * loaded.resident_blocks);
     launches_.push_back({loaded.function,
                          static_cast<unsigned>(blocks),
                          static_cast<unsigned>(kernel.threads),
@@ -93,7 +93,7 @@ void Queue::drain() {
 void Queue::pace() {
     if (bulk_.taken() == paced_bulk_) return;
     start();
-    if (bulk_.taken() >= kMostBulkBytes) {
+    if (bulk_.taken() >= kMaxBulkBytes) {
         wait();
         bulk_.clear();
     }

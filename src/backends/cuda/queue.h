@@ -43,9 +43,9 @@ public:
 
     // The kernels loop, so a launch gets no more blocks than `processors` SMs run at once.
     template <class Job>
-    void launch(const Kernel& kernel, const Job& job, int64_t most_blocks,
+    void launch(const Kernel& kernel, const Job& job, int64_t max_blocks,
                 int processors = Gpu::get().processors) {
-        add_launch(kernel, std::as_bytes(std::span(&job, 1)), most_blocks, processors);
+        add_launch(kernel, std::as_bytes(std::span(&job, 1)), max_blocks, processors);
     }
 
     // After an op. If it had bulk, starts the work, so that the host can go on to stage the next op's.
@@ -68,8 +68,7 @@ public:
     void require_no_fault() const { faults_.require_none(); }
 
 private:
-    void add_launch(const Kernel& kernel, std::span<const std::byte> job, int64_t most_blocks,
-                    int processors);
+    void add_launch(const Kernel& kernel, std::span<const std::byte> job, int64_t max_blocks, int processors);
     void note_use(const Tensor& tensor);
     void start(Recording* recording = nullptr);
     void wait();

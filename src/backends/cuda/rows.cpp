@@ -8,8 +8,7 @@ constexpr bool same(RowOp::Kind ours, jobs::RowKind theirs) {
 }
 
 static_assert(same(RowOp::Kind::rms_norm, jobs::RowKind::rms_norm) &&
-              same(RowOp::Kind::add, jobs::RowKind::add) &&
-              same(RowOp::Kind::product, jobs::RowKind::product) &&
+              same(RowOp::Kind::add, jobs::RowKind::add) && same(RowOp::Kind::mul, jobs::RowKind::mul) &&
               same(RowOp::Kind::silu, jobs::RowKind::silu) && same(RowOp::Kind::gelu, jobs::RowKind::gelu));
 
 }  // namespace

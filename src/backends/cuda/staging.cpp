@@ -7,7 +7,7 @@
 namespace tilewise::cuda {
 namespace {
 
-constexpr int64_t kLeastPairBytes = int64_t{1} << 20;
+constexpr int64_t kMinPairBytes = int64_t{1} << 20;
 constexpr int64_t kAlignment = 64;
 
 }  // namespace
@@ -19,7 +19,7 @@ Place Staging::take(int64_t bytes) {
         if (pairs_in_use_ == pairs_.size()) pairs_.emplace_back();
         Pair& pair = pairs_[pairs_in_use_];
         if (pair.size < bytes + kAlignment) {
-            const int64_t size = std::max(bytes + bytes / 4, kLeastPairBytes) + kAlignment;
+            const int64_t size = std::max(bytes + bytes / 4, kMinPairBytes) + kAlignment;
             pair = {};
             pair = {pinned_memory(size), device_memory(size), size};
         }
@@ -33,13 +33,13 @@ Place Staging::take(int64_t bytes) {
 
 void Staging::clear() {
     pairs_in_use_ = 0;
-    most_taken_ = std::max(most_taken_, std::exchange(taken_, 0));
+    max_taken_ = std::max(max_taken_, std::exchange(taken_, 0));
 }
 
 void Staging::trim() {
     int64_t held = 0;
     for (const Pair& pair : pairs_) held += pair.size;
-    if (surplus_.has_lasted(held, std::exchange(most_taken_, 0))) pairs_.clear();
+    if (surplus_.has_lasted(held, std::exchange(max_taken_, 0))) pairs_.clear();
 }
 
 void Copies::add(Place place, int64_t bytes) {

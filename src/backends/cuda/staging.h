@@ -37,7 +37,7 @@ private:
     size_t pairs_in_use_ = 0;
     int64_t used_of_last_ = 0;
     int64_t taken_ = 0;
-    int64_t most_taken_ = 0;  // since `trim`
+    int64_t max_taken_ = 0;  // since `trim`
     Surplus surplus_;
 };
 

@@ -5,11 +5,11 @@
 namespace tilewise::cuda {
 namespace {
 
-constexpr int kMostWidth = 256;
+constexpr int kMaxWidth = 256;
 
 // The 16-bit format in which the matrix instructions would take K and V.
 std::optional<Format> half_for(const Attention& op) {
-    if (op.qv || std::max(op.key_size(), op.value_size()) > kMostWidth) return std::nullopt;
+    if (op.qv || std::max(op.key_size(), op.value_size()) > kMaxWidth) return std::nullopt;
     const auto both_among = [&](std::initializer_list<Format> formats) {
         return std::ranges::count(formats, op.k.format) > 0 && std::ranges::count(formats, op.v.format) > 0;
     };
@@ -26,7 +26,7 @@ TileKernel laid_out(TileKernel tile, int scaled_keys) {
         static_cast<int>(tile.tile_bytes + sizeof(jobs::Notes) + tile.shape.rows * sizeof(jobs::RowTerms));
     tile.scales_offset = scaled_keys > 0 ? scales : 0;
     tile.kernel.shared_bytes = scales + scaled_keys * tile.kernel.width / kQuantBlock * 4;
-    tile.shape.most_splits = tile.tile_bytes / tile.state_bytes;
+    tile.shape.max_splits = tile.tile_bytes / tile.state_bytes;
     return tile;
 }
 
@@ -36,7 +36,7 @@ TileKernel plain_tile(const Attention& op) {
     return laid_out({.kernel = {.module = "plain_tile", .threads = kWarps * kLanes},
                      .shape = {.rows = jobs::kPlainRows,
                                .slices = static_cast<int>(ceil_div(op.value_size(), jobs::kPlainWidth)),
-                               .most_waves = 2},
+                               .max_waves = 2},
                      .state_bytes = kStateBytes,
                      .tile_bytes = jobs::kPlainRows * kStateBytes + kWarps * jobs::kPlainWarpBytes},
                     0);
@@ -52,17 +52,17 @@ public:
                       (op.q.format == Format::f16 && half == Format::bf16)),
           scales_keys_(info(op.k.format).quantized()) {}
 
-    TileKernel low(int warps) const {
-        const int keys = warps * jobs::kLowStepKeys;
-        return make("low_tile", warps, {TileKind::low, jobs::kLowRows, 1, jobs::kLowStepKeys, 4},
-                    (jobs::kLowRows + 2 * jobs::low_stages(width_) * keys) * 2 * width_, keys);
+    TileKernel decode(int warps) const {
+        const int keys = warps * jobs::kDecodeStepKeys;
+        return make("decode_tile", warps, {TileKind::decode, jobs::kDecodeRows, 1, jobs::kDecodeStepKeys, 4},
+                    (jobs::kDecodeRows + 2 * jobs::decode_stages(width_) * keys) * 2 * width_, keys);
     }
 
-    TileKernel tall(int warps, bool may_use_warpgroups) const {
+    TileKernel prefill(int warps, bool may_use_warpgroups) const {
         constexpr int kKeys = kBlockKeys;
         const int rows = warps * jobs::kWarpRows;
         return make(may_use_warpgroups && !scales_keys_ ? "warpgroup_tile" : "warp_tile", warps,
-                    {TileKind::tall, rows, 1, kKeys, warps == 4 ? 3 : 1},
+                    {TileKind::prefill, rows, 1, kKeys, warps == 4 ? 3 : 1},
                     std::max((rows + 2 * kKeys) * 2 * width_, rows * jobs::state_bytes(width_)), kKeys);
     }
 
@@ -90,13 +90,13 @@ std::vector<TileKernel> tiles_for(const Attention& op, const GpuTraits& gpu, Tec
     };
     if (const std::optional<Format> half = half_for(op)) {
         const MatrixTiles matrices(op, *half);
-        for (int warps = jobs::kLowThreads / kLanes; techniques.low_tile && warps > 0 && tiles.empty();
-             --warps)
-            add_if_it_fits(matrices.low(warps));
-        for (int warps = 4; techniques.matrices && warps <= jobs::kTallThreads / kLanes; warps += 4)
-            add_if_it_fits(matrices.tall(warps, gpu.uses_warpgroups));
+        for (int warps = jobs::kDecodeThreads / kLanes;
+             techniques.decode_kernel && warps > 0 && tiles.empty(); --warps)
+            add_if_it_fits(matrices.decode(warps));
+        for (int warps = 4; techniques.matrices && warps <= jobs::kPrefillThreads / kLanes; warps += 4)
+            add_if_it_fits(matrices.prefill(warps, gpu.uses_warpgroups));
     }
-    if (tiles.empty() || tiles.back().shape.kind == TileKind::low) tiles.push_back(plain_tile(op));
+    if (tiles.empty() || tiles.back().shape.kind == TileKind::decode) tiles.push_back(plain_tile(op));
     return tiles;
 }
 

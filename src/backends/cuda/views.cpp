@@ -4,7 +4,7 @@ namespace tilewise::cuda {
 namespace {
 
 // Smaller inputs cost less to send again than to look for.
-constexpr int64_t kLeastRememberedBytes = 16'384;
+constexpr int64_t kMinRememberedBytes = 16'384;
 
 jobs::Indices indices_at(const Tensor& tensor) {
     return {tensor.data, {tensor.stride[2], tensor.stride[3]}, tensor.format == Format::i64 ? 1 : 0};
@@ -54,7 +54,7 @@ Staged::Staged(Staging& staging, const Tensor& like) : host(packed_like(like)), 
 // Within a run, no op writes host memory that a later one reads, so a copy stays good.
 Tensor on_device(Queue& queue, const Tensor& tensor) {
     if (tensor.buffer != nullptr) return tensor;
-    const bool is_large = spanned_bytes(tensor) >= kLeastRememberedBytes;
+    const bool is_large = spanned_bytes(tensor) >= kMinRememberedBytes;
     for (size_t index = 0; is_large && index < queue.visitors().size(); ++index) {
         const auto& [original, copy] = queue.visitors()[index];
         if (same_view(original, tensor)) return copy;
@@ -86,7 +86,7 @@ jobs::Sequences input_sequences(Queue& queue, const Sequences& sequences, const 
     job.row_count = narrow(table ? table->shape[2] : tensor.shape[0]);
     job.pages = narrow(tensor.shape[0]);
     job.slots = narrow(tensor.shape[1]);
-    job.capacity = narrow(sequences.most_slots(tensor));
+    job.capacity = narrow(sequences.max_slots(tensor));
     return job;
 }
 

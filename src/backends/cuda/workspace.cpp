@@ -5,14 +5,14 @@
 namespace tilewise::cuda {
 namespace {
 
-constexpr int64_t kLeastBytes = 4096;
+constexpr int64_t kMinBytes = 4096;
 
 }  // namespace
 
 // Earlier launches may still use the old memory. Doubling keeps all of that smaller than the new.
 bool Workspace::grow(Growing& growing, int64_t bytes) {
     if (bytes <= growing.size) return false;
-    const int64_t size = std::max({bytes, 2 * growing.size, kLeastBytes});
+    const int64_t size = std::max({bytes, 2 * growing.size, kMinBytes});
     Memory larger = device_memory(size);
     outgrown_.push_back(std::exchange(growing.memory, std::move(larger)));
     growing.size = size;

@@ -1,5 +1,5 @@
 # Compiles the shaders with glslc, and embeds them.
-set(shaders append few_tokens finish low_tile many_tokens mark merge prepare reveal rows tall_tile)
+set(shaders append gemv finish decode_tile gemm mark merge prepare reveal rows prefill_tile)
 set(glslc_flags --target-env=vulkan1.2 -O -Werror)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/shaders)
 file(MAKE_DIRECTORY ${generated})
@@ -40,14 +40,14 @@ add_library(tilewise_vulkan STATIC
     launch_list.cpp
     merge.cpp
     pipelines.cpp
-    product.cpp
+    matmul.cpp
     recordings.cpp
     rows.cpp
     staging.cpp
     stream.cpp
     views.cpp
     vulkan_backend.cpp
-    waves.cpp)
+    tile_batches.cpp)
 # The shaders differ with glslc, and would keep a compiler cache from reusing the rest.
 set_source_files_properties(${generated}/embedded_shaders.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Its kDoing clashes with that of commands.cpp.

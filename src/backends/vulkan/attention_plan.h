@@ -1,5 +1,5 @@
 // Attention on Vulkan. The shared planner chooses the tiles and their numbers of splits from the rules alone,
-// since the mask is marked on the device; each span then finds its blocks there.
+// since the mask is marked on the device; each KV split then finds its blocks there.
 #pragma once
 
 #include "backends/vulkan/cache_views.h"
@@ -24,7 +24,7 @@ public:
 private:
     bool needs_marks(const Attention& op) const { return op.mask && marking_ && op.most_keys() > 0; }
     void note_blocks();
-    jobs::Attention describe_bands(const Attention& op, Stream& stream) const;
+    jobs::Attention describe_q_blocks(const Attention& op, Stream& stream) const;
     void mark(jobs::Attention& job, bool read_back, Stream& stream);
     void point_at_marks(jobs::Attention& job) const;
 
@@ -32,10 +32,10 @@ private:
     Plan plan_;
     bool marking_ = true;
     bool uses_matrices_ = false;
-    std::vector<int64_t> most_blocks_;
+    std::vector<int64_t> max_blocks_;
 
-    std::unique_ptr<Buffer> marks_;  // for each band and block, and then the tokens' bits
-    std::vector<BandMark> marks_read_back_;
+    std::unique_ptr<Buffer> marks_;  // for each query block and block, and then the tokens' bits
+    std::vector<QueryBlockMark> marks_read_back_;
     bool marked_ahead_ = false;
     std::span<const uint32_t> counts_;
 };

@@ -67,7 +67,7 @@ Address copy_keys(const Attention& op, const Tensor& cache, int64_t batch, KeyRa
 
 }  // namespace
 
-Constants describe_cache(const Attention& op, const Plan& plan, std::span<const BandMark> marks,
+Constants describe_cache(const Attention& op, const Plan& plan, std::span<const QueryBlockMark> marks,
                          Stream& stream, jobs::Attention& job) {
     const bool resident = op.k.buffer != nullptr;
     job.k = resident ? resident_view(op.k) : view_at(0, staged_key(op.k));
@@ -81,11 +81,11 @@ Constants describe_cache(const Attention& op, const Plan& plan, std::span<const 
 
     const auto [sequences, address] = stream.table<jobs::Sequence>(op.batches());
     job.sequences = address;
-    for (size_t first = 0, end = 0; first < plan.bands.size(); first = end) {
-        const int64_t batch = plan.bands[first].batch;
+    for (size_t first = 0, end = 0; first < plan.q_blocks.size(); first = end) {
+        const int64_t batch = plan.q_blocks[first].batch;
         KeyRange keys;
-        for (; end < plan.bands.size() && plan.bands[end].batch == batch; ++end)
-            keys = keys.hull(plan.bands[end].any_range);
+        for (; end < plan.q_blocks.size() && plan.q_blocks[end].batch == batch; ++end)
+            keys = keys.hull(plan.q_blocks[end].any_range);
         jobs::Sequence& sequence = sequences[batch] = {.weight_unit = weight_unit(op, batch)};
         if (keys.empty()) continue;
         if (resident) {
@@ -95,8 +95,8 @@ Constants describe_cache(const Attention& op, const Plan& plan, std::span<const 
         const auto seen = [&](int64_t block) {
             if (marks.empty()) return range_bits(keys, block);
             uint64_t bits = 0;
-            for (size_t band = first; band < end; ++band)
-                bits |= marks[band * job.blocks + block].seen_by_any;
+            for (size_t q_block = first; q_block < end; ++q_block)
+                bits |= marks[q_block * job.blocks + block].seen_by_any;
             return bits;
         };
         sequence.keys = copy_keys(op, op.k, batch, keys, seen, stream.staging());

@@ -6,8 +6,8 @@
 
 namespace tilewise::vulkan {
 
-// What the marking pass leaves for each band and block.
-struct BandMark {
+// What the block-mask pass leaves for each query block and block.
+struct QueryBlockMark {
     uint64_t seen_by_any;
     uint32_t mark;
     uint32_t unused;
@@ -15,7 +15,7 @@ struct BandMark {
 
 // Sets the job's k, v, sequences and page size, and returns the layouts of K and V. `marks` is empty if the
 // mask was not marked, or if the cache is on the device.
-Constants describe_cache(const Attention& op, const Plan& plan, std::span<const BandMark> marks,
+Constants describe_cache(const Attention& op, const Plan& plan, std::span<const QueryBlockMark> marks,
                          Stream& stream, jobs::Attention& job);
 
 // Whether a product of the format's values could overflow a float.

@@ -82,7 +82,7 @@ void Gpu::wait(Ticket ticket) const {
 }
 
 // On a lost device, a wait still returns.
-bool Gpu::settle() const noexcept {
+bool Gpu::wait_idle() const noexcept {
     if (is_inherited()) return false;
     if (try_to_wait(last_ticket_) == VK_ERROR_DEVICE_LOST) lost = true;
     return true;

@@ -26,7 +26,7 @@ public:
     void wait(Ticket ticket) const;
 
     // For destructors: waits for everything, and says whether objects may be destroyed.
-    bool settle() const noexcept;
+    bool wait_idle() const noexcept;
     static bool is_inherited() noexcept;
 
     const Adapter& adapter;

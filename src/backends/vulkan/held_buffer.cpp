@@ -16,7 +16,7 @@ class Copy final : public Event {
 public:
     Copy(Gpu& gpu, int64_t bytes) : gpu_(gpu), staged_(gpu, Buffer::Side::host, bytes), commands_(gpu) {}
     ~Copy() override {
-        if (!done_) gpu_.settle();
+        if (!done_) gpu_.wait_idle();
     }
 
     void write(const Buffer& buffer, int64_t offset, std::span<const std::byte> source) {

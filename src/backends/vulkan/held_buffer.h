@@ -9,7 +9,7 @@ namespace tilewise::vulkan {
 class HeldBuffer final : public DeviceBuffer {
 public:
     HeldBuffer(Gpu& gpu, int64_t size) : gpu_(gpu), buffer_(gpu, Buffer::Side::device, size) {}
-    ~HeldBuffer() override { gpu_.settle(); }
+    ~HeldBuffer() override { gpu_.wait_idle(); }
 
     const Buffer& memory() const { return buffer_; }
 

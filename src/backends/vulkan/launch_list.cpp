@@ -9,18 +9,18 @@ namespace tilewise::vulkan {
 namespace {
 
 // The least that a device must allow in one dispatch.
-constexpr double kMostGroups = 65'535;
+constexpr double kMaxGroups = 65'535;
 
 }  // namespace
 
-void LaunchList::add(VkPipeline pipeline, Address job, int64_t groups, int64_t most_groups, double group_cost,
+void LaunchList::add(VkPipeline pipeline, Address job, int64_t groups, int64_t max_groups, double group_cost,
                      Order order) {
-    most_groups = std::max({groups, most_groups, int64_t{1}});
-    if (most_groups > UINT32_MAX) throw DeviceOutOfMemory("vulkan: the call needs more than 2^32 workgroups");
+    max_groups = std::max({groups, max_groups, int64_t{1}});
+    if (max_groups > UINT32_MAX) throw DeviceOutOfMemory("vulkan: the call needs more than 2^32 workgroups");
     const auto at_once =
-        static_cast<int64_t>(std::clamp(submission_cost_ / std::max(group_cost, 1.0), 1.0, kMostGroups));
-    for (int64_t first = 0; first < most_groups; first += at_once) {
-        const double cost = group_cost * static_cast<double>(std::min(at_once, most_groups - first));
+        static_cast<int64_t>(std::clamp(submission_cost_ / std::max(group_cost, 1.0), 1.0, kMaxGroups));
+    for (int64_t first = 0; first < max_groups; first += at_once) {
+        const double cost = group_cost * static_cast<double>(std::min(at_once, max_groups - first));
         const bool starts_submission = cost_ > 0 && cost_ + cost > submission_cost_;
         cost_ = starts_submission ? cost : cost_ + cost;
         steps_.push_back({pipeline, first == 0 ? order : Order::beside_earlier, starts_submission});

@@ -21,8 +21,8 @@ public:
     explicit LaunchList(double submission_cost) : submission_cost_(submission_cost) {}
 
     // Cuts the workgroups into as many dispatches and submissions as the limits need. To keep the steps the
-    // same from call to call, the cuts are made for `most_groups`, of which only `groups` run.
-    void add(VkPipeline pipeline, Address job, int64_t groups, int64_t most_groups, double group_cost,
+    // same from call to call, the cuts are made for `max_groups`, of which only `groups` run.
+    void add(VkPipeline pipeline, Address job, int64_t groups, int64_t max_groups, double group_cost,
              Order order);
     void clear();
 

@@ -6,9 +6,9 @@
 namespace tilewise::vulkan {
 
 // A workgroup loops over these, and Mesa's software driver silently ends its loops after 65,535 turns.
-constexpr int64_t kMostInputs = 65'536;
-constexpr int64_t kMostNormValues = 1 << 20;
-constexpr int64_t kMostParts = 4096;
+constexpr int64_t kMaxInputs = 65'536;
+constexpr int64_t kMaxNormValues = 1 << 20;
+constexpr int64_t kMaxParts = 4096;
 
 void encode(const Matmul& op, Stream& stream);
 void encode(const Append& op, Stream& stream);

@@ -11,16 +11,16 @@ namespace tilewise::vulkan {
 
 enum class Shader {
     append,
-    few_tokens,
+    gemv,
     finish,
-    low_tile,
-    many_tokens,
+    decode_tile,
+    gemm,
     mark,
     merge,
     prepare,
     reveal,
     rows,
-    tall_tile,
+    prefill_tile,
     matrix_tile
 };
 

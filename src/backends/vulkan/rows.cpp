@@ -4,7 +4,7 @@
 namespace tilewise::vulkan {
 
 static_assert(word(RowOp::Kind::rms_norm) == jobs::kRmsNorm && word(RowOp::Kind::add) == jobs::kAdd &&
-              word(RowOp::Kind::product) == jobs::kProduct && word(RowOp::Kind::silu) == jobs::kSilu &&
+              word(RowOp::Kind::mul) == jobs::kMul && word(RowOp::Kind::silu) == jobs::kSilu &&
               word(RowOp::Kind::gelu) == jobs::kGelu);
 
 void encode(const RowOp& op, Stream& stream) {

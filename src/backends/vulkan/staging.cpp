@@ -8,7 +8,7 @@
 namespace tilewise::vulkan {
 namespace {
 
-constexpr int64_t kLeastChunkBytes = int64_t{4} << 20;
+constexpr int64_t kMinChunkBytes = int64_t{4} << 20;
 constexpr int64_t kAlignment = 64;
 
 }  // namespace
@@ -20,7 +20,7 @@ Staging::Place Staging::take(int64_t bytes) {
     if (chunks_in_use_ == 0 || used_of_last_ + bytes > chunks_[chunks_in_use_ - 1].host->size()) {
         if (chunks_in_use_ == chunks_.size()) chunks_.emplace_back();
         Chunk& chunk = chunks_[chunks_in_use_];
-        make_room(chunk.host, gpu_, Buffer::Side::host, std::max(bytes, kLeastChunkBytes));
+        make_room(chunk.host, gpu_, Buffer::Side::host, std::max(bytes, kMinChunkBytes));
         if (chunk.device && chunk.device->size() < chunk.host->size()) chunk.device.reset();
         if (!chunk.device)
             chunk.device = std::make_unique<Buffer>(gpu_, Buffer::Side::device, chunk.host->size());

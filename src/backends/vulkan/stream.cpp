@@ -23,7 +23,7 @@ Address Stream::scratch(int64_t bytes) {
 
 void Stream::dispatch(Shader shader, Constants constants, Address job, Groups groups, Order order) {
     constants.unroll = tuning_.unroll;
-    list_.add(pipeline_for(gpu_, shader, constants), job, groups.count, groups.most, groups.cost, order);
+    list_.add(pipeline_for(gpu_, shader, constants), job, groups.count, groups.maximum, groups.cost, order);
 }
 
 void Stream::upload(const Transfer& transfer) {
@@ -70,7 +70,7 @@ void Stream::record_work(Recording* recording) {
 }
 
 void Stream::pace() {
-    if (pieces_.taken() >= tuning_.most_pieces * tuning_.piece_bytes) return drain();
+    if (pieces_.taken() >= tuning_.max_pieces * tuning_.piece_bytes) return drain();
     if (pieces_.bytes_to_upload() < tuning_.piece_bytes / 2) return;
     record_work(nullptr);
     submit(commands_);

@@ -26,7 +26,7 @@ public:
     Stream(Gpu& gpu, const Tuning& tuning, Traffic& traffic);
     Stream(const Stream&) = delete;
     Stream& operator=(const Stream&) = delete;
-    ~Stream() { gpu_.settle(); }
+    ~Stream() { gpu_.wait_idle(); }
 
     Gpu& gpu() const { return gpu_; }
     const Tuning& tuning() const { return tuning_; }
@@ -56,7 +56,7 @@ public:
     struct Groups {
         int64_t count;
         double cost;  // of each, in multiply-adds
-        int64_t most = 0;
+        int64_t maximum = 0;
     };
     void dispatch(Shader shader, Constants constants, Address job, Groups groups,
                   Order order = Order::after_earlier);

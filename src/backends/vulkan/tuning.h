@@ -19,9 +19,9 @@ struct Tuning {
     // In multiply-adds: about 0.1 s on the slowest device of its kind, where watchdogs allow 0.6 s or more.
     double submission_cost = 0;
 
-    int64_t wave_bytes = int64_t{64} << 20;   // of scratch memory for attention
+    int64_t tile_batch_bytes = int64_t{64} << 20;  // of scratch memory for attention
     int64_t piece_bytes = int64_t{16} << 20;  // of host weights, which are uploaded while the last are in use
-    int64_t most_pieces = 8;                  // on the device at once
+    int64_t max_pieces = 8;                   // on the device at once
 };
 
 }  // namespace tilewise::vulkan

@@ -10,18 +10,18 @@ namespace {
 std::optional<std::string> why_not_this(const Attention& /*op*/) { return std::nullopt; }
 
 std::optional<std::string> why_not_this(const Matmul& op) {
-    if (op.inputs() <= kMostInputs) return std::nullopt;
-    return text("weights: a row may have at most ", kMostInputs, " inputs");
+    if (op.inputs() <= kMaxInputs) return std::nullopt;
+    return text("weights: a row may have at most ", kMaxInputs, " inputs");
 }
 
 std::optional<std::string> why_not_this(const Merge& op) {
-    if (std::ssize(op.parts) <= kMostParts) return std::nullopt;
-    return text("parts: there may be at most ", kMostParts);
+    if (std::ssize(op.parts) <= kMaxParts) return std::nullopt;
+    return text("parts: there may be at most ", kMaxParts);
 }
 
 std::optional<std::string> why_not_this(const RowOp& op) {
-    if (op.kind != RowOp::Kind::rms_norm || op.out.shape[3] <= kMostNormValues) return std::nullopt;
-    return text("x: a row may have at most ", kMostNormValues, " values");
+    if (op.kind != RowOp::Kind::rms_norm || op.out.shape[3] <= kMaxNormValues) return std::nullopt;
+    return text("x: a row may have at most ", kMaxNormValues, " values");
 }
 
 std::optional<std::string> why_not_this(const Append& /*op*/) { return std::nullopt; }

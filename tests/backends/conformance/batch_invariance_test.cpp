@@ -39,7 +39,7 @@ TEST_P(BatchInvariance, HoldsInABatchOfEightWhateverTheTablesWidth) {
         for (Problem& sequence : sequences) sequence.op.rules.causal = true;
         const std::vector<uint32_t> alone = bits_alone(sequences);
         const Batch batch(std::move(sequences), {Packing::packed},
-                          {.packing = Packing::paged, .least_table_slots = table_slots});
+                          {.packing = Packing::paged, .min_table_slots = table_slots});
         for (const int threads : {1, 3, 64}) {
             run(batch.op, threads);
             EXPECT_TRUE(batch.bits() == alone) << threads << " threads, table of " << table_slots;

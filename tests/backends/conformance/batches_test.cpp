@@ -22,11 +22,11 @@ TEST_P(Batches, MatchFloat64InAnyLayout) {
         if (!result) RC_FAIL(result.message());
         // Otherwise the float64 repair could be hiding a read of an unused slot.
         RC_ASSERT(report.rows_redone == 0);
-        seen.low_tiles += report.low_tiles;
-        seen.tall_tiles += report.tall_tiles;
+        seen.decode_tiles += report.decode_tiles;
+        seen.prefill_tiles += report.prefill_tiles;
         seen.split_tiles += report.split_tiles;
     }));
-    EXPECT_GT(std::min({seen.low_tiles, seen.tall_tiles, seen.split_tiles}), least_visits(cases))
+    EXPECT_GT(std::min({seen.decode_tiles, seen.prefill_tiles, seen.split_tiles}), min_visits(cases))
         << "the batches no longer reach every path";
 }
 
@@ -56,7 +56,7 @@ TEST_P(Batches, ReadNoEntryOfThePageTablePastTheLength) {
     for (const int64_t queries : {1, 70}) {
         for (const auto& [page_size, keys] : {std::pair{1, 100}, {16, 192}, {16, 193}, {7, 0}}) {
             Batch batch(noise_sequences({.heads = 2}, {{queries, keys}}), {},
-                        {.packing = Packing::paged, .page_size = page_size, .least_table_slots = 300});
+                        {.packing = Packing::paged, .page_size = page_size, .min_table_slots = 300});
             Tensor& table = *batch.op.key_sequences.page_table;
             const int64_t bytes_in_use = ceil_div(keys, page_size) * table.stride[3];
             const Pages pages(2);

@@ -81,7 +81,7 @@ TEST_P(Extremes, LowestMaskValuesHideKeysUnlessTheyFillTheRow) {
 
             set_mask(21);
             fill(problem.op.v, by_key([](int64_t key) { return key < 21 ? static_cast<float>(key) : NAN; }));
-            EXPECT_GT(run(problem.op).blocks.hidden, 0);
+            EXPECT_GT(run(problem.op).blocks.empty, 0);
             EXPECT_NEAR(problem.out(0), 5, 1e-3);
             EXPECT_NEAR(problem.out(1), 10, 1e-3);
         }

@@ -11,7 +11,7 @@ namespace {
 
 constexpr float kClose = 1e-4F;
 
-// One head reaches the low tile with few tokens, and a large group the tall one.
+// One head reaches the decode kernel with few tokens, and a large group the tall one.
 constexpr std::array<int64_t, 2> kGroups{1, 48};
 
 Filler listed(std::vector<float> values) {
@@ -69,7 +69,7 @@ TEST_P(KnownFailures, RowWhoseFirstBlocksAreMasked) {
 TEST_P(KnownFailures, EmptySplitsMergeToAnEmptyRow) {
     Problem problem({.keys = 8192, .heads = 4});
     problem.set_mask([](int64_t, int64_t) { return false; });
-    run(problem.op, 8, {.marking = false});
+    run(problem.op, 8, {.block_mask = false});
     EXPECT_EQ(problem.out(0), 0);
     EXPECT_EQ(problem.lse(0), -kInfinity);
 }

@@ -1,4 +1,4 @@
-// Weight products and expert products, held to the float64 reference.
+// Matmuls and expert matmuls, held to the float64 reference.
 #include <rapidcheck.h>
 
 #include <cmath>
@@ -70,7 +70,7 @@ protected:
     TensorStore store_;
 };
 
-TEST_P(Products, AnyShapeFormatAndChoiceOfExperts) {
+TEST_P(Matmuls, AnyShapeFormatAndChoiceOfExperts) {
     EXPECT_TRUE(rc::check([&] {
         store_ = {};
         const Format format = kWeightFormats[pick(0, kWeightFormats.size() - 1)];
@@ -93,7 +93,7 @@ TEST_P(Products, AnyShapeFormatAndChoiceOfExperts) {
     }));
 }
 
-TEST_P(Products, TheErrorIsNoWorseThanWithInputsInQ8) {
+TEST_P(Matmuls, TheErrorIsNoWorseThanWithInputsInQ8) {
     for (const Format format : kWeightFormats) {
         Matmul op = dense(format, 16, 96, 512, noise(5));
         const std::vector<float> expected = exact(op);
@@ -108,7 +108,7 @@ TEST_P(Products, TheErrorIsNoWorseThanWithInputsInQ8) {
     }
 }
 
-TEST_P(Products, ExtremeCodesDoNotOverflow) {
+TEST_P(Matmuls, ExtremeCodesDoNotOverflow) {
     for (const Format format : kWeightFormats) {
         if (is_float(format)) continue;
         for (const int byte : {0x00, 0x77, 0x7f, 0x80, 0xff}) {
@@ -125,7 +125,7 @@ TEST_P(Products, ExtremeCodesDoNotOverflow) {
     }
 }
 
-TEST_P(Products, ATokenHasTheSameBitsInAnyBatchAndOnAnyThreads) {
+TEST_P(Matmuls, ATokenHasTheSameBitsInAnyBatchAndOnAnyThreads) {
     for (const Format format : kWeightFormats) {
         Matmul op = dense(format, 300, 70, 768, noise(6));
         const std::vector<float> all = multiply(op, 7);
@@ -139,7 +139,7 @@ TEST_P(Products, ATokenHasTheSameBitsInAnyBatchAndOnAnyThreads) {
     }
 }
 
-TEST_P(Products, ATokenThatIsNotFiniteSpoilsOnlyItself) {
+TEST_P(Matmuls, ATokenThatIsNotFiniteSpoilsOnlyItself) {
     for (const Format format : {Format::f16, Format::q8_0, Format::q4_k}) {
         const std::array odd{NAN, kInfinity, 0.0F, 1e-42F, 1e30F, 1.0F};
         const Matmul op = dense(format, odd.size(), 1, 256, [&](auto, auto, int64_t token, int64_t input) {
@@ -153,7 +153,7 @@ TEST_P(Products, ATokenThatIsNotFiniteSpoilsOnlyItself) {
     }
 }
 
-TEST_P(Products, AnyStridesAndOutputType) {
+TEST_P(Matmuls, AnyStridesAndOutputType) {
     const auto every_other_backwards = [](Tensor& tensor) {
         for (const int axis : {2, 3}) {
             tensor.shape[axis] /= 2;
@@ -173,16 +173,16 @@ TEST_P(Products, AnyStridesAndOutputType) {
     }
 }
 
-TEST_P(Products, NothingIsReadButTheChosenExpert) {
+TEST_P(Matmuls, NothingIsReadButTheChosenExpert) {
     if (is_mirrored()) GTEST_SKIP() << "the test itself would copy all experts";
     for (const Format format : kWeightFormats) {
         for (const int64_t tokens : {1, 20}) {
             const Matmul alone = dense(format, tokens, 13, is_float(format) ? 253 : 256);
             const int64_t bytes = 13 * alone.weights.row_bytes();
-            const int64_t span = ceil_div(bytes, Pages::size());
-            const Pages pages(3 * span);
-            pages.allow(span, span);
-            for (std::byte* start : {pages.page(span), pages.page(2 * span) - bytes}) {
+            const int64_t kv_split = ceil_div(bytes, Pages::size());
+            const Pages pages(3 * kv_split);
+            pages.allow(kv_split, kv_split);
+            for (std::byte* start : {pages.page(kv_split), pages.page(2 * kv_split) - bytes}) {
                 std::copy_n(alone.weights.data, bytes, start);
                 Matmul op{alone.weights, store_.make(Format::f32, {tokens, 1, alone.inputs()}, constant(0)),
                           store_.allocate(Format::f32, {tokens, 1, 13}),
@@ -198,7 +198,7 @@ TEST_P(Products, NothingIsReadButTheChosenExpert) {
     }
 }
 
-TILEWISE_TEST_ON(fast_backends(), Products);
+TILEWISE_TEST_ON(fast_backends(), Matmuls);
 
 }  // namespace
 }  // namespace tilewise::test

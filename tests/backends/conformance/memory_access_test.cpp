@@ -30,7 +30,7 @@ std::unique_ptr<Pages> spread_keys(Tensor& cache, int64_t pages_per_key,
 }
 
 TEST_P(MemoryAccess, KeysThatTheMaskHidesAreNeverRead) {
-    // Whole hidden blocks, a hidden stretch at an unaligned place, and cells of other sequences in between.
+    // Whole empty blocks, a hidden stretch at an unaligned place, and cells of other sequences in between.
     const auto live = [](int64_t key) { return key >= 256 && (key < 333 || key >= 590) && key % 3 != 1; };
     for (const Format format : {Format::f16, Format::q8_0, Format::q5_1}) {
         for (const int64_t queries : {1, 3, 70}) {
@@ -40,7 +40,7 @@ TEST_P(MemoryAccess, KeysThatTheMaskHidesAreNeverRead) {
             const auto keys = spread_keys(problem.op.k, 2, live);
             const auto values = spread_keys(problem.op.v, 2, live);
             const Report report = run(problem.op);
-            EXPECT_GE(report.blocks.hidden, 7);
+            EXPECT_GE(report.blocks.empty, 7);
             EXPECT_TRUE(matches_reference(problem.op));
             problem.op.lse.reset();  // which lets the CPU read quantized caches in another way
             run(problem.op);
@@ -59,7 +59,7 @@ TEST_P(MemoryAccess, KeysThatTheRulesHideAreNeverRead) {
             };
             const auto keys = spread_keys(problem.op.k, 2, live);
             const auto values = spread_keys(problem.op.v, 2, live);
-            EXPECT_GE(run(problem.op).blocks.hidden, 10);
+            EXPECT_GE(run(problem.op).blocks.empty, 10);
             EXPECT_TRUE(matches_reference(problem.op));
         }
     }
@@ -70,7 +70,7 @@ TEST_P(MemoryAccess, TheTrapWorks) {
     Problem problem({.keys = 128});
     problem.set_mask([](int64_t, int64_t key) { return key < 64; });
     const auto keys = spread_keys(problem.op.k, 2, [](int64_t key) { return key < 64; });
-    EXPECT_DEATH(run(problem.op, 1, {.marking = false}), "");
+    EXPECT_DEATH(run(problem.op, 1, {.block_mask = false}), "");
 }
 
 TEST_P(MemoryAccess, OffsetsPassFourGigabytes) {
@@ -83,7 +83,8 @@ TEST_P(MemoryAccess, OffsetsPassFourGigabytes) {
     }
 }
 
-// The pool forbids the mask's pages after its first job, which is the marking pass. A GPU marks as it plans.
+// The pool forbids the mask's pages after its first job, which is the block-mask pass. A GPU marks as it
+// plans.
 TEST_P(MemoryAccess, AMaskThatAddsNothingIsReadOnlyToMarkIt) {
     Problem problem({.queries = 64, .keys = 2048, .heads = 2, .key_size = 16});
     problem.set_mask([](int64_t token, int64_t key) { return key <= 1900 + token; });
@@ -109,9 +110,9 @@ TEST_P(MemoryAccess, AMaskThatAddsNothingIsReadOnlyToMarkIt) {
     if (is_on_gpu()) {
         const auto plan = backend_->plan_ahead(problem.op, options_for(2));
         trap.pages.forbid(0, trap.count);
-        EXPECT_GT(plan->run(problem.op, Threads(2), nullptr).blocks.clear, 0);
+        EXPECT_GT(plan->run(problem.op, Threads(2), nullptr).blocks.full, 0);
     } else {
-        EXPECT_GT(backend_->run(problem.op, options).blocks.clear, 0);
+        EXPECT_GT(backend_->run(problem.op, options).blocks.full, 0);
         EXPECT_GE(trap.jobs, 2);
     }
     trap.pages.allow(0, trap.count);

@@ -19,7 +19,7 @@ protected:
         if (is_on_gpu()) GTEST_SKIP() << "a GPU has products of its own";
     }
 
-    // Calls check(problem) for the low tile and the tall one, with both of the low tile's formats.
+    // Calls check(problem) for the decode kernel and the tall one, with both of the decode kernel's formats.
     template <class Check>
     static void for_each_kernel(int64_t size, Check check) {
         for (const Format format : {Format::q8_0, Format::q4_0}) {
@@ -40,7 +40,7 @@ protected:
 };
 
 TEST_P(NarrowProducts, MatchFloat64) {
-    draw_for({.most_products = GetParam().draws.most_products / 4, .quantized = true});
+    draw_for({.max_products = GetParam().draws.max_products / 4, .quantized = true});
     EXPECT_TRUE(rc::check([&] {
         const Problem problem = random_problem();
         RC_LOG() << describe(problem.op) << '\n';
@@ -137,7 +137,7 @@ TEST_P(NarrowProducts, NanThatARowSeesIsNotSwallowed) {
     }
 }
 
-TEST_P(NarrowProducts, Bfloat16InTheTallTile) {
+TEST_P(NarrowProducts, Bfloat16InThePrefillKernel) {
     for (const int64_t size : {8, 80, 128}) {
         Problem problem(
             {.queries = 70, .keys = 131, .heads = 3, .key_size = size, .k = Format::bf16, .q = Format::bf16});

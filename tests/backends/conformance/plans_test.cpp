@@ -37,8 +37,8 @@ protected:
 };
 
 auto counts(const Report& report) {
-    return std::array{report.low_tiles,    report.tall_tiles,   report.split_tiles, report.blocks.hidden,
-                      report.blocks.clear, report.blocks.mixed, report.rows_redone};
+    return std::array{report.decode_tiles, report.prefill_tiles,  report.split_tiles, report.blocks.empty,
+                      report.blocks.full,  report.blocks.partial, report.rows_redone};
 }
 
 TEST_P(Plans, MadeAheadDoWhatTheCallDoes) {
@@ -73,7 +73,7 @@ TEST_P(Plans, ForMostKeysServeAnyShorterSequences) {
         RC_ASSERT(report.rows_redone == 0);
         split_tiles += report.split_tiles;
     }));
-    EXPECT_GT(split_tiles, least_visits(cases)) << "the plans no longer have splits to refit";
+    EXPECT_GT(split_tiles, min_visits(cases)) << "the plans no longer have splits to refit";
 }
 
 TEST_P(Plans, ServeEveryLayerAfterThePlannedTensorsAreGone) {
@@ -110,9 +110,9 @@ TEST_P(Plans, ReplayWithChangedLengths) {
         const Problem problem = ramps({length});
         const Report report = replay(plan, problem.op);
         EXPECT_FLOAT_EQ(problem.out(0), mean);
-        // CUDA deals its spans anew from the lengths. The others keep the plan's.
+        // CUDA deals its KV splits anew from the lengths. The others keep the plan's.
         if (backend_->name() == "cuda") {
-            EXPECT_EQ(report.spans, run(problem.op, 8).spans);
+            EXPECT_EQ(report.kv_splits, run(problem.op, 8).kv_splits);
         } else {
             EXPECT_GT(report.split_tiles, 0);
         }

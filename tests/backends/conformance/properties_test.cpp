@@ -26,16 +26,16 @@ TEST_P(Properties, MatchFloat64) {
         if (!result) RC_FAIL(result.message());
         // Otherwise the float64 repair could be hiding a fault of the kernels.
         RC_ASSERT(report.rows_redone == 0);
-        seen.low_tiles += report.low_tiles;
-        seen.tall_tiles += report.tall_tiles;
+        seen.decode_tiles += report.decode_tiles;
+        seen.prefill_tiles += report.prefill_tiles;
         seen.split_tiles += report.split_tiles;
-        seen.blocks.hidden += report.blocks.hidden;
-        seen.blocks.clear += report.blocks.clear;
-        seen.blocks.mixed += report.blocks.mixed;
+        seen.blocks.empty += report.blocks.empty;
+        seen.blocks.full += report.blocks.full;
+        seen.blocks.partial += report.blocks.partial;
     }));
-    for (const int64_t count : {seen.low_tiles, seen.tall_tiles, seen.split_tiles, seen.blocks.hidden,
-                                seen.blocks.clear, seen.blocks.mixed}) {
-        EXPECT_GT(count, least_visits(cases)) << "the problems no longer reach every path";
+    for (const int64_t count : {seen.decode_tiles, seen.prefill_tiles, seen.split_tiles, seen.blocks.empty,
+                                seen.blocks.full, seen.blocks.partial}) {
+        EXPECT_GT(count, min_visits(cases)) << "the problems no longer reach every path";
     }
 }
 
@@ -70,7 +70,7 @@ TEST_P(Properties, KeepATokensBitsWhateverTheCellsHiddenFromItHold) {
         const Problem problem = random_problem();
         const Attention& op = problem.op;
         RC_LOG() << describe(op) << '\n';
-        const int64_t token = pick(0, op.most_queries() - 1);
+        const int64_t token = pick(0, op.max_queries() - 1);
         const int threads = pick_threads();
         run(op, threads);
         const std::vector<uint32_t> clean = problem.bits(token);

@@ -17,7 +17,7 @@ double by_formula(const RowOp& op, double first, double second, double mean_squa
     switch (op.kind) {
         case rms_norm: return first / std::sqrt(mean_square + op.epsilon) * second;
         case add: return first + second;
-        case product: return first * second;
+        case mul: return first * second;
         case silu: return first / (1 + std::exp(-first)) * second;
         default:
             return first / 2 *
@@ -37,7 +37,7 @@ TEST_P(RowOps, AnyShapeTypeAndBroadcastAndInPlace) {
             for (int64_t& length : own) length = one_in(5) ? 1 : length;
             return store.make(pick_float(), own, noise(seed, 3));
         };
-        RowOp op{pick_from({rms_norm, add, product, silu, gelu}), input(1), input(2),
+        RowOp op{pick_from({rms_norm, add, mul, silu, gelu}), input(1), input(2),
                  store.allocate(pick_float(), shape)};
         if (op.kind == rms_norm) op.epsilon = pick_from({0.0F, 0.5F});
         if (op.kind == rms_norm && one_in(3)) op.second.reset();

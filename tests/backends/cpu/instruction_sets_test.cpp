@@ -24,7 +24,7 @@ TEST(InstructionSets, NoneHasTheCodeOfAnother) {
     for (const cpu::KernelSet* a : all) {
         for (const cpu::KernelSet* b : all) {
             if (a == b || a->multiplies_bf16 != b->multiplies_bf16) continue;
-            EXPECT_TRUE(a->run_span != b->run_span && a->products.multiply != b->products.multiply)
+            EXPECT_TRUE(a->run_kv_split != b->run_kv_split && a->matmul.multiply != b->matmul.multiply)
                 << a->name << " and " << b->name;
         }
     }

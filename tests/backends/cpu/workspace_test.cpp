@@ -71,7 +71,7 @@ TEST(Workspace, RulesNeedNoMaskMap) {
     problem.op.rules.causal = true;
     cpu::CpuPlan plan(cpu::best_kernels());
     plan.make(problem.op, {});
-    EXPECT_GT(plan.plan().blocks.clear, 0);
+    EXPECT_GT(plan.plan().blocks.full, 0);
     EXPECT_EQ(plan.map().bytes(), 0);
 }
 

@@ -19,7 +19,7 @@ namespace {
 
 using CudaKernels = CudaTest;
 
-// It has hidden, clear and mixed blocks.
+// It has hidden, clear and partial blocks.
 Problem masked_problem(const Sizes& sizes) {
     Problem problem(sizes);
     problem.set_mask(
@@ -53,7 +53,7 @@ TEST_P(CudaKernels, EachOneMatchesFloat64) {
                                          ? "warpgroup_tile"
                                          : "warp_tile";
                 const std::string kernel =
-                    text(queries == 2 ? "low_tile" : family, "_", info(half).name, "_", size);
+                    text(queries == 2 ? "decode_tile" : family, "_", info(half).name, "_", size);
                 SCOPED_TRACE(text(kernel, " with ", queries, " queries on ", info(cache).name));
                 const auto runs = [&] {
                     return is_emulated() ? TILEWISE_FROM_DRIVER(tilewise_emulator_runs)(kernel.c_str()) : 0;
@@ -68,10 +68,10 @@ TEST_P(CudaKernels, EachOneMatchesFloat64) {
     }
 }
 
-TEST_P(CudaKernels, ALaunchForAWideTableDealsAFreshPlansSpans) {
+TEST_P(CudaKernels, ALaunchForAWideTableDealsAFreshPlansSplits) {
     for (const int64_t slots : {1000, 131'072}) {
         const Batch batch(noise_sequences({.heads = 8, .kv_heads = 2, .q = Format::f16}, {{1, 1000}}), {},
-                          {.packing = Packing::paged, .least_table_slots = slots});
+                          {.packing = Packing::paged, .min_table_slots = slots});
         cuda::CudaBackend backend({.processors = 132, .always_counts = true});
         bench::Mirror mirror(backend);
         Attention op = mirror.of(batch.op);
@@ -81,8 +81,8 @@ TEST_P(CudaKernels, ALaunchForAWideTableDealsAFreshPlansSpans) {
         const Report report = backend.plan_ahead(op, {})->run(op, Threads(1), nullptr);
         mirror.fetch();
         EXPECT_TRUE(batch.matches_reference());
-        EXPECT_EQ(report.low_tiles, 2);
-        EXPECT_EQ(report.spans, 2 * 31) << "63 steps, two for each span";
+        EXPECT_EQ(report.decode_tiles, 2);
+        EXPECT_EQ(report.kv_splits, 2 * 31) << "63 steps, two for each KV split";
     }
 }
 
@@ -97,7 +97,7 @@ TEST_P(CudaKernels, ManyUnevenSequencesAreEachDealtOnce) {
         batch.clear_outputs();
         const Report report = backend.run(batch.op, {});
         EXPECT_TRUE(batch.matches_reference()) << "turn " << turn;
-        EXPECT_EQ(report.low_tiles + report.tall_tiles,
+        EXPECT_EQ(report.decode_tiles + report.prefill_tiles,
                   std::ranges::count_if(lengths, [](Lengths each) { return each.queries > 0; }));
         EXPECT_GT(report.split_tiles, 0);
     }

@@ -39,13 +39,13 @@ TEST(CudaPlanner, FillsAnH100InTheThirtyDecodeCases) {
                     cuda::plan_attention(shapes_only(1, heads, kv_heads, page_size, keys), kH100, {});
                 ASSERT_EQ(launches.size(), 1U);
                 const auto& [tile, grid] = launches[0];
-                EXPECT_EQ(tile.kernel.name, "low_tile");
+                EXPECT_EQ(tile.kernel.name, "decode_tile");
                 EXPECT_EQ(grid.tiling.parts, kv_heads) << "K and V are read once";
 
                 const int splits = splits_of(grid.tiling, keys);
-                EXPECT_LE(splits * kv_heads, std::min<int64_t>(kH100.processors, grid.most_split_spans));
+                EXPECT_LE(splits * kv_heads, std::min<int64_t>(kH100.processors, grid.max_partial_states));
                 EXPECT_GE(splits * kv_heads, 0.9 * kH100.processors);
-                EXPECT_GE(keys / splits, 32) << "span i starts at step i, so none is empty";
+                EXPECT_GE(keys / splits, 32) << "KV split i starts at step i, so none is empty";
 
                 const auto wide =
                     cuda::plan_attention(shapes_only(1, heads, kv_heads, page_size, 100 * keys), kH100, {});
@@ -72,7 +72,7 @@ TEST(CudaPlanner, TakesOneWarpGroupWhileThePackedRowsFitIt) {
         return std::pair(std::string(launches.at(0).tile.kernel.name), launches[0].tile.shape.rows);
     };
     using Choice = std::pair<std::string, int>;
-    EXPECT_EQ(choice(2, 4), Choice("low_tile", 8));
+    EXPECT_EQ(choice(2, 4), Choice("decode_tile", 8));
     EXPECT_EQ(choice(3, 3), Choice("warpgroup_tile", 64));
     EXPECT_EQ(choice(1, 16), Choice("warpgroup_tile", 64));
     EXPECT_EQ(choice(16, 4), Choice("warpgroup_tile", 64));
@@ -117,7 +117,9 @@ TEST(CudaPlanner, FitsTheSmallestSharedMemoryWithMatrixKernels) {
                         .tile.kernel;
                 EXPECT_LE(kernel.shared_bytes, kRtx3090.shared_bytes);
                 const bool is_too_large = size == 256 && cache == Format::q8_0 && queries > 1;
-                EXPECT_EQ(kernel.name, is_too_large ? "plain_tile" : queries == 1 ? "low_tile" : "warp_tile");
+                EXPECT_EQ(kernel.name, is_too_large   ? "plain_tile"
+                                       : queries == 1 ? "decode_tile"
+                                                      : "warp_tile");
             }
         }
     }

@@ -205,7 +205,7 @@ TEST_F(DISABLED_VulkanFaults, BarriersPartDependentDispatches) {
         std::string trace;
         std::ifstream(path) >> trace;
         std::remove(path.c_str());
-        // Mark, reveal, prepare, two legs, finish, add, and then the download.
+        // Mark, reveal, prepare, two segments, finish, add, and then the download.
         EXPECT_EQ(trace, "bdbdbdbdbdbdbdb") << hint;
     }
     unsetenv("MOCK_VULKAN_TRACE");

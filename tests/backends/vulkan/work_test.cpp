@@ -22,17 +22,17 @@ std::vector<BackendUnderTest> staging_backend() {
     return backends;
 }
 
-TEST_P(Work, HiddenBlocksAreNeitherVisitedNorCopied) {
+TEST_P(Work, EmptyBlocksAreNeitherVisitedNorCopied) {
     Problem problem({.queries = 128, .keys = 2048, .heads = 2});
     problem.set_mask([](int64_t token, int64_t key) { return key / 256 == token / 32; });
     const Report marked = run(problem.op);
     EXPECT_TRUE(matches_reference(problem.op));
-    EXPECT_EQ(std::tuple(marked.blocks.hidden, marked.blocks.clear, marked.blocks.mixed),
+    EXPECT_EQ(std::tuple(marked.blocks.empty, marked.blocks.full, marked.blocks.partial),
               std::tuple(8 * 28, 8 * 4, 0));
     const int64_t copied = backend_->traffic().bytes_copied;
 
-    const Report unmarked = run(problem.op, 2, {.marking = false});
-    EXPECT_EQ(std::tuple(unmarked.blocks.hidden, unmarked.blocks.mixed), std::tuple(0, 8 * 32));
+    const Report unmarked = run(problem.op, 2, {.block_mask = false});
+    EXPECT_EQ(std::tuple(unmarked.blocks.empty, unmarked.blocks.partial), std::tuple(0, 8 * 32));
     const double hidden_bytes = 2.0 * 1024 * 128;
     EXPECT_NEAR(backend_->traffic().bytes_copied - 2 * copied, hidden_bytes, hidden_bytes / 20);
 }
@@ -87,7 +87,7 @@ TEST_P(Work, AHostInputThatOpsShareIsUploadedOnce) {
     TensorStore store;
     const Tensor shared = store.make(Format::f32, {25'000}, constant(2));
     const RowOp sum{RowOp::Kind::add, shared, shared, store.allocate(Format::f16, {25'000})};
-    const RowOp product{RowOp::Kind::product, shared, shared, store.allocate(Format::f16, {25'000})};
+    const RowOp product{RowOp::Kind::mul, shared, shared, store.allocate(Format::f16, {25'000})};
     std::array tasks{Task{&sum}, Task{&product}};
     backend_->compute({.tasks = tasks});
     EXPECT_NEAR(backend_->traffic().bytes_copied, 100'000 + 2 * 50'000, 1000);
@@ -133,7 +133,7 @@ TEST_P(Work, HostWeightsGoInPiecesAndOnlyThoseOfChosenExperts) {
     ReferenceBackend().multiply(op, Threads(1));
     const Tensor expected = store.copy(op.out);
     fill(op.out, constant(0));
-    VulkanBackend cramped(Tuning{.submission_cost = 0x1p30, .piece_bytes = 30'000, .most_pieces = 3});
+    VulkanBackend cramped(Tuning{.submission_cost = 0x1p30, .piece_bytes = 30'000, .max_pieces = 3});
     cramped.multiply(op, Threads(1));
     for (int64_t index = 0; index < 600; ++index)
         ASSERT_NEAR(op.out.value(0, index % 3, 0, index / 3), expected.value(0, index % 3, 0, index / 3),
@@ -204,7 +204,7 @@ TEST_P(Work, TheLongestLoopsRunToTheirEnd) {
         EXPECT_TRUE(matches_reference(problem.op));
     }
     // An odd number of inputs is read value by value.
-    for (const int64_t inputs : {vulkan::kMostInputs - 1, vulkan::kMostInputs}) {
+    for (const int64_t inputs : {vulkan::kMaxInputs - 1, vulkan::kMaxInputs}) {
         for (const int64_t tokens : {9, 4, 1}) {
             const Tensor ones = problem.store.make(Format::f16, {tokens, inputs}, constant(1));
             const Matmul op{ones, ones, problem.store.allocate(Format::f32, {tokens, tokens})};
@@ -217,16 +217,16 @@ TEST_P(Work, TheLongestLoopsRunToTheirEnd) {
 TEST_P(Work, TheLongestNormAndTheLargestMergeRunToTheirEnd) {
     TensorStore store;
     const auto last_only = [](auto, auto, auto, int64_t index) {
-        return index == vulkan::kMostNormValues - 1 ? 1.0F : 0.0F;
+        return index == vulkan::kMaxNormValues - 1 ? 1.0F : 0.0F;
     };
-    const RowOp norm{RowOp::Kind::rms_norm, store.make(Format::f32, {vulkan::kMostNormValues}, last_only),
-                     std::nullopt, store.allocate(Format::f32, {vulkan::kMostNormValues})};
+    const RowOp norm{RowOp::Kind::rms_norm, store.make(Format::f32, {vulkan::kMaxNormValues}, last_only),
+                     std::nullopt, store.allocate(Format::f32, {vulkan::kMaxNormValues})};
     backend_->apply(norm, Threads(1));
-    EXPECT_NEAR(norm.out.value(0, 0, 0, vulkan::kMostNormValues - 1), 1024, 0.01);
+    EXPECT_NEAR(norm.out.value(0, 0, 0, vulkan::kMaxNormValues - 1), 1024, 0.01);
 
     Merge merge{.out = store.allocate(Format::f32, {1})};
     const Tensor one = store.make(Format::f32, {1}, constant(1));
-    merge.parts.assign(vulkan::kMostParts, {one, one});
+    merge.parts.assign(vulkan::kMaxParts, {one, one});
     backend_->merge(merge, Threads(1));
     EXPECT_NEAR(merge.out.value(0, 0, 0, 0), 1, 1e-5);
 }

@@ -37,14 +37,14 @@ int attribute_of(const Gpu& gpu, CUdevice_attribute attribute) {
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return gpu.minor;
         case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return gpu.processors;
         case CU_DEVICE_ATTRIBUTE_WARP_SIZE: return kLanes;
-        case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return kMostThreads;
+        case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK: return kMaxThreads;
         case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: return gpu.processor_threads;
         case CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: return gpu.processor_blocks;
         case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK: return kDefaultSharedBytes;
-        case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return gpu.most_shared_bytes;
+        case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return gpu.max_shared_bytes;
         case CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK: return kReservedSharedBytes;
         case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR:
-            return gpu.most_shared_bytes + kReservedSharedBytes;
+            return gpu.max_shared_bytes + kReservedSharedBytes;
         case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return gpu.cache_bytes;
         case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: return 1;
         case CU_DEVICE_ATTRIBUTE_INTEGRATED: return 0;

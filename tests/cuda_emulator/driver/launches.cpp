@@ -16,7 +16,7 @@ constexpr uint32_t kFatbinMagic = 0xba55ed50;
 
 struct Function {
     const Kernel* kernel;
-    size_t most_shared_bytes = kDefaultSharedBytes;
+    size_t max_shared_bytes = kDefaultSharedBytes;
 };
 
 using Module = std::map<const Kernel*, CUfunction>;
@@ -33,11 +33,11 @@ void execute(Launch launch) {
 }
 
 int resident_blocks(const Function& function, int threads, size_t shared_bytes) {
-    if (threads > function.kernel->most_threads || shared_bytes > function.most_shared_bytes) return 0;
+    if (threads > function.kernel->max_threads || shared_bytes > function.max_shared_bytes) return 0;
     const Gpu& gpu = *state().gpu;
     // Only nvcc knows the registers, so guess 128 a thread, or what the launch bounds leave.
-    const int registers = std::min(128, 65536 / function.kernel->most_threads);
-    const int by_memory = (gpu.most_shared_bytes + kReservedSharedBytes) /
+    const int registers = std::min(128, 65536 / function.kernel->max_threads);
+    const int by_memory = (gpu.max_shared_bytes + kReservedSharedBytes) /
                           (static_cast<int>(shared_bytes) + kReservedSharedBytes);
     return std::min(
         {gpu.processor_blocks, gpu.processor_threads / threads, 65536 / registers / threads, by_memory});
@@ -52,8 +52,8 @@ Work kernel_work(const CUDA_KERNEL_NODE_PARAMS& parameters) {
             parameters.blockDimZ == 1);
     require(parameters.gridDimX >= 1 && parameters.gridDimX <= INT_MAX);
     require(parameters.blockDimX >= 1 &&
-            std::cmp_less_equal(parameters.blockDimX, std::min(kernel.most_threads, kMostThreads)));
-    require(parameters.sharedMemBytes <= function.most_shared_bytes);
+            std::cmp_less_equal(parameters.blockDimX, std::min(kernel.max_threads, kMaxThreads)));
+    require(parameters.sharedMemBytes <= function.max_shared_bytes);
     require(parameters.kernelParams != nullptr && parameters.kernelParams[0] != nullptr &&
             parameters.extra == nullptr);
     const Launch shape{&kernel, nullptr, static_cast<int>(parameters.gridDimX),
@@ -98,8 +98,8 @@ CUresult cuFuncSetAttribute(CUfunction handle, CUfunction_attribute attribute, i
         if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
             return require(value >= -1 && value <= 100);
         require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
-        require(value >= 0 && value <= state().gpu->most_shared_bytes);
-        function.most_shared_bytes = value;
+        require(value >= 0 && value <= state().gpu->max_shared_bytes);
+        function.max_shared_bytes = value;
     });
 }
 

@@ -21,7 +21,7 @@ struct Gpu {
     const char* name;
     int major, minor;
     int processors;
-    int most_shared_bytes;  // Of a block that opts in.
+    int max_shared_bytes;  // Of a block that opts in.
     int processor_threads, processor_blocks;
     int cache_bytes;
     size_t memory_bytes;

@@ -23,7 +23,7 @@ struct Queue {
     size_t awaited = 0;
     int open_group = 0;
 };
-auto& queues = *new std::array<Queue, kMostThreads>;
+auto& queues = *new std::array<Queue, kMaxThreads>;
 
 // The latest read of each 16 bytes. The clock never goes back, so earlier blocks' reads are all behind a
 // barrier.
@@ -31,7 +31,7 @@ struct Read {
     uint64_t after_barrier;
     int warp;
 };
-std::array<Read, kMostSharedBytes / sizeof(Piece)> reads;
+std::array<Read, kMaxSharedBytes / sizeof(Piece)> reads;
 
 // Constant sizes keep these from calling the sanitizer's memcpy.
 void write(std::byte* target, const Piece& piece, int bytes) {

@@ -29,7 +29,7 @@ constexpr Call kEnd{"the kernel's end"};
 
 const Launch* current = nullptr;
 Fiber scheduler;
-std::array<Fiber, kMostThreads> fibers;
+std::array<Fiber, kMaxThreads> fibers;
 int started_fibers = 0;
 std::array<char, 1024> failure;
 
@@ -75,7 +75,7 @@ void run_warp(int index, std::minstd_rand& random) {
 
 // Runs every warp to its next barrier, and returns whether the block goes on from there.
 bool run_to_barrier(std::minstd_rand& random) {
-    std::array<int, kMostWarps> storage;
+    std::array<int, kMaxWarps> storage;
     const std::span warps(storage.data(), running.threads / kLanes);
     deal(warps, 0, random);
     barriers.block = ++now;

@@ -11,8 +11,8 @@
 
 namespace tilewise::cuda::emulator {
 
-constexpr int kMostThreads = 1024;
-constexpr int kMostWarps = kMostThreads / kLanes;
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxWarps = kMaxThreads / kLanes;
 
 struct Launch {
     const Kernel* kernel;

@@ -9,7 +9,7 @@ namespace tilewise::cuda::emulator {
 struct Kernel {
     const char* name;
     size_t job_bytes;
-    int most_threads;
+    int max_threads;
     void (*body)(const void* job);
 };
 

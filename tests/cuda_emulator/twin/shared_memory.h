@@ -11,7 +11,7 @@ namespace tilewise::cuda::emulator {
 
 // The address of its first byte. CUDA keeps the kilobyte below for itself.
 constexpr uint32_t kSharedBase = 1024;
-constexpr size_t kMostSharedBytes = 227 << 10;
+constexpr size_t kMaxSharedBytes = 227 << 10;
 
 // All ones are NaN in every float format.
 inline void poison(void* target, size_t bytes) { std::memset(target, 0xff, bytes); }

@@ -47,10 +47,10 @@ struct Warp {
     std::array<size_t, kLanes> issued{};
     uint64_t history = 0;  // A hash of its products.
 };
-auto& warps = *new std::array<Warp, kMostWarps>;
+auto& warps = *new std::array<Warp, kMaxWarps>;
 
 // Shared memory at the latest proxy fence. Stores cannot be traced to threads, so a fence publishes them all.
-std::array<std::byte, kMostSharedBytes> published;
+std::array<std::byte, kMaxSharedBytes> published;
 bool any_published = false;
 
 bool same_row(const void* one, const void* other) {

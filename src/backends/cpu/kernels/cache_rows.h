@@ -31,8 +31,8 @@ struct RowsOfFloats {
     RowsOfFloats from(int64_t row) const { return {(*this)[row], stride}; }
 };
 
-inline void find_rows(const SpanJob& job, const Tensor& cache, const KeyChunk& chunk, RowPointers& rows) {
-    const int64_t batch = job.band().batch;
+inline void find_rows(const SplitJob& job, const Tensor& cache, const KeyChunk& chunk, RowPointers& rows) {
+    const int64_t batch = job.q_block().batch;
     const int64_t kv_head = job.tile().first_kv_head;
     const int count = chunk.count;
     for (int slot = 0; slot < count;) {

@@ -158,7 +158,7 @@ private:
             if (op_.softcap > 0) score = op_.softcap * std::tanh(score / op_.softcap);
             score +=
                 terms.mask_scale * mask - terms.slope * static_cast<double>(std::abs(terms.position - key));
-            if (score > terms.top) raise_top(lane, score);
+            if (score > terms.top) raise_max(lane, score);
             weights.set(lane, score - terms.top);
             sees[lane / kHalf][lane % kHalf] = -1;
         }
@@ -174,13 +174,13 @@ private:
         }
     }
 
-    void raise_top(int lane, double score) {
+    void raise_max(int lane, double score) {
         Terms& terms = terms_[lane];
-        Lanes decay{{1.0 - Doubles{}, 1.0 - Doubles{}}};
-        decay.set(lane, std::exp(std::exchange(terms.top, score) - score));
-        totals_.set(lane, totals_.get(lane) * decay.get(lane));
+        Lanes rescale_factor{{1.0 - Doubles{}, 1.0 - Doubles{}}};
+        rescale_factor.set(lane, std::exp(std::exchange(terms.top, score) - score));
+        totals_.set(lane, totals_.get(lane) * rescale_factor.get(lane));
         for (int64_t i = 0; i < op_.value_size(); ++i)
-            out_[i].halves[lane / kHalf] *= decay.halves[lane / kHalf];
+            out_[i].halves[lane / kHalf] *= rescale_factor.halves[lane / kHalf];
     }
 
     void write_rows() {

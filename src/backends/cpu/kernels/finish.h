@@ -1,4 +1,4 @@
-// From the mergeable states of a tile's spans to its output rows.
+// From the mergeable states of a tile's KV splits to its output rows.
 #pragma once
 
 #include "backends/cpu/kernels/careful_rows.h"
@@ -7,12 +7,12 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-inline float decay_to(float top, float score) { return score == top ? 1.0F : std::exp(score - top); }
+inline float rescale_to(float top, float score) { return score == top ? 1.0F : std::exp(score - top); }
 
 inline void merge_row(const RowStates& into, const RowStates& from, int64_t row) {
     const float top = std::max(into.max[row], from.max[row]);
-    const float kept = decay_to(top, into.max[row]);
-    const float added = decay_to(top, from.max[row]);
+    const float kept = rescale_to(top, into.max[row]);
+    const float added = rescale_to(top, from.max[row]);
     into.max[row] = top;
     into.sum[row] = into.sum[row] * kept + from.sum[row] * added;
     float* out = into.out + row * into.stride;
@@ -28,8 +28,8 @@ inline bool finish_row(const Attention& op, std::span<const RowStates> states, i
 
     const float sink = op.sink(index);
     const float top = std::max(sink, state.max[row]);
-    const float kept = decay_to(top, state.max[row]);
-    const float total = state.sum[row] * kept + (op.sinks ? decay_to(top, sink) : 0.0F);
+    const float kept = rescale_to(top, state.max[row]);
+    const float total = state.sum[row] * kept + (op.sinks ? rescale_to(top, sink) : 0.0F);
     if (!std::isfinite(total)) return false;
 
     float* out = state.out + row * state.stride;

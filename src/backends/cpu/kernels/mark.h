@@ -1,4 +1,4 @@
-// The marking pass: one streaming read of the mask.
+// The block-mask pass: one streaming read of the mask.
 #pragma once
 
 #include "backends/cpu/kernels/widen.h"

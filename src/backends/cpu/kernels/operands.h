@@ -1,5 +1,5 @@
-// What the tall tile multiplies. A 32-bit word holds one float, or two 16-bit values, whose products take the
-// same time as one of floats.
+// What the prefill kernel multiplies. A 32-bit word holds one float, or two 16-bit values, whose products
+// take the same time as one of floats.
 #pragma once
 
 #include "backends/cpu/kernels/cache_rows.h"
@@ -14,14 +14,14 @@ enum class Operands {
 };
 
 // A log-sum-exp is promised to float32's precision, so a call that asks for one rounds nothing. Nor does a
-// batch-invariant one: a span falls back to floats as a whole, and its rows depend on the threads.
-inline bool may_round_to_shorts(const SpanJob& job, const Tensor& cache) {
+// batch-invariant one: a KV split falls back to floats as a whole, and its rows depend on the threads.
+inline bool may_round_to_shorts(const SplitJob& job, const Tensor& cache) {
     return info(cache.format).quantized() && !job.op.lse && !job.op.batch_invariant && !job.keeps_floats;
 }
 
 // A row has one unit as int16, which follows its largest value. A block is faint if that would round it more
 // coarsely than q8_0 does, with its 127 levels.
-constexpr float kLeastBlockLevels = 127;
+constexpr float kMinBlockLevels = 127;
 
 inline bool has_faint_block(const float* row, int64_t size, float unit) {
     bool found = false;
@@ -30,14 +30,14 @@ inline bool has_faint_block(const float* row, int64_t size, float unit) {
         TILEWISE_UNROLL
         for (int i = 0; i < kQuantBlock; i += kLanes)
             largest = larger_magnitude(largest, load(row + first + i));
-        found = found || (lane_bits(largest < kLeastBlockLevels * unit) == low_bits(kLanes) &&
+        found = found || (lane_bits(largest < kMinBlockLevels * unit) == low_bits(kLanes) &&
                           lane_bits(largest > 0) != 0);
     }
     return found && unit < kInfinity;
 }
 
 // bf16 products serve only where `beside`, the queries or the output, has no more bits either.
-inline Operands operands_for(const SpanJob& job, const Tensor& cache, const Tensor& beside) {
+inline Operands operands_for(const SplitJob& job, const Tensor& cache, const Tensor& beside) {
     if (kHasShortDots && may_round_to_shorts(job, cache)) return Operands::shorts;
     const bool halves = cache.format == Format::bf16 && beside.format == Format::bf16;
     return kHasBf16Dots && job.multiplies_bf16 && halves ? Operands::bf16 : Operands::floats;
@@ -94,15 +94,15 @@ Rounding pair_within_row(const float* row, int64_t size, float* pairs) {
     Floats unit = splat(1);
     if constexpr (O == Operands::shorts) {
         // The product of two such lengths, and so any dot product, fits int32.
-        constexpr float kMostLength = 46'000;
-        unit = largest_in(row, size) * (1 / kMostShort);
+        constexpr float kMaxLength = 46'000;
+        unit = largest_in(row, size) * (1 / kMaxShort);
         const Floats to_shorts = per_unit(unit);
         Floats squares{};
         for (int64_t i = 0; i < size; i += kLanes) {
             const Floats value = load(row + i) * to_shorts;
             squares += value * value;
         }
-        unit *= std::max(1.0F, std::sqrt(sum_lanes(squares)) * (1 / kMostLength));
+        unit *= std::max(1.0F, std::sqrt(sum_lanes(squares)) * (1 / kMaxLength));
     }
     const bool is_coarse = O == Operands::shorts && has_faint_block(row, size, unit[0]);
     const Floats factor = per_unit(unit);
@@ -115,15 +115,15 @@ Rounding pair_within_row(const float* row, int64_t size, float* pairs) {
 
 // A row's weights add up to at most the first, and V stays within the second, so their dot product fits
 // int32.
-constexpr float kMostWeightSum = 131'000;
-constexpr float kMostValue = 16'383;
+constexpr float kMaxWeightSum = 131'000;
+constexpr float kMaxValue = 16'383;
 
 // Pairs each value of one row of V with the same value of another. Gives the floats that 1 stands for in
 // each.
 template <Operands O>
 void pair_across_rows(const float* low, const float* high, int64_t size, float* pairs, float* units) {
     const auto unit_of = [&](const float* row) {
-        return O == Operands::shorts ? largest_in(row, size) * (1 / kMostValue) : splat(1);
+        return O == Operands::shorts ? largest_in(row, size) * (1 / kMaxValue) : splat(1);
     };
     const Floats low_unit = unit_of(low);
     const Floats high_unit = unit_of(high);

@@ -12,7 +12,7 @@ inline constexpr std::array<float, kMaxHeadSize> kZeroRow{};
 
 class Quarantine {
 public:
-    Quarantine(const SpanJob& job, Arena& arena)
+    Quarantine(const SplitJob& job, Arena& arena)
         : job_(job), poisoned_(arena.take<bool>(job.tile().kv_heads * job.tile().tokens)) {}
 
     void start() { std::fill_n(poisoned_, job_.tile().kv_heads * job_.tile().tokens, false); }
@@ -47,12 +47,13 @@ public:
     void spoil_poisoned_rows() const {
         const Tile& tile = job_.tile();
         for (int64_t token = 0; token < tile.kv_heads * tile.tokens; ++token) {
-            if (poisoned_[token]) std::fill_n(job_.states.sum + token * tile.members, tile.members, NAN);
+            if (poisoned_[token])
+                std::fill_n(job_.states.sum + token * tile.group_heads, tile.group_heads, NAN);
         }
     }
 
 private:
-    const SpanJob& job_;
+    const SplitJob& job_;
     bool* poisoned_;
 };
 

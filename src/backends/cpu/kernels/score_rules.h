@@ -12,7 +12,7 @@ TILEWISE_INLINE Floats infinity_to_nan(Floats product) { return product * 0.0F +
 
 // What the rules need to know of a row.
 struct RowTerms {
-    int32_t place;  // of its token in the band
+    int32_t place;  // of its token in the query block
     int32_t position;
     float mask_scale;
     float alibi_slope;
@@ -20,7 +20,7 @@ struct RowTerms {
 
 class ScoreRules {
 public:
-    ScoreRules(const SpanJob& job, Arena& arena)
+    ScoreRules(const SplitJob& job, Arena& arena)
         : job_(job),
           softcap_(job.op.softcap),
           alibi_(job.op.alibi_slopes.has_value()),
@@ -41,11 +41,11 @@ public:
         chunk_ = &chunk;
         if (!chunk.biased) return;
         const Tensor& mask = *job_.op.mask;
-        const Band& band = job_.band();
+        const QueryBlock& q_block = job_.q_block();
         const Widener widen(mask);
         float* values = mask_values_;
-        for (const int32_t token : job_.plan.tokens_of(band)) {
-            const std::byte* row = mask.row(band.batch, band.mask_head, token);
+        for (const int32_t token : job_.plan.tokens_of(q_block)) {
+            const std::byte* row = mask.row(q_block.batch, q_block.mask_head, token);
             if (chunk.consecutive()) {
                 widen(row + chunk.keys[0] * mask.stride[3], chunk.count, values);
             } else {
@@ -88,7 +88,7 @@ public:
     }
 
 private:
-    const SpanJob& job_;
+    const SplitJob& job_;
     float softcap_;
     bool alibi_;
     RowTerms* terms_;

@@ -4,25 +4,25 @@
 namespace tilewise::cpu::TILEWISE_ISA {
 
 // Calls body(std::integral_constant<int, number>), for a number from 1 to Most.
-template <int Most, class Body>
+template <int Max, class Body>
 TILEWISE_INLINE void with_constant(int number, Body&& body) {
-    if constexpr (Most > 1) {
-        if (number < Most) return with_constant<Most - 1>(number, body);
+    if constexpr (Max > 1) {
+        if (number < Max) return with_constant<Max - 1>(number, body);
     }
-    body(std::integral_constant<int, Most>());
+    body(std::integral_constant<int, Max>());
 }
 
 // Cuts [0, total) into the fewest pieces of at most Most, evenly, since a very small tile waits on latency.
 // Calls body(start, size as a constant).
-template <int Most, class Body>
+template <int Max, class Body>
 TILEWISE_INLINE void for_each_piece(int total, Body&& body) {
-    const int pieces = (total + Most - 1) / Most;
+    const int pieces = (total + Max - 1) / Max;
     if (pieces == 0) return;
     const int size = total / pieces;
     const int larger = total % pieces;
     for (int piece = 0, start = 0; piece < pieces; ++piece) {
         const int here = piece < larger ? size + 1 : size;
-        with_constant<Most>(here, [&](auto constant) { body(start, constant); });
+        with_constant<Max>(here, [&](auto constant) { body(start, constant); });
         start += here;
     }
 }

@@ -3,7 +3,7 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-constexpr float kMostShort = 32767;
+constexpr float kMaxShort = 32767;
 
 // Compares as integers, so that a NaN is the largest and spoils what is scaled by it.
 TILEWISE_INLINE Floats larger_magnitude(Floats largest, Floats values) {

@@ -66,8 +66,8 @@ struct Sequences {
 
 // ---- Marking ----
 
-// One block of a mask's keys, for one band of its tokens.
-struct Mark {
+// One block of a mask's keys, for one query block of its tokens.
+struct BlockKeys {
     uint64_t seen_by_any;
     uint64_t seen_by_all;
     uint64_t is_biased;
@@ -75,10 +75,10 @@ struct Mark {
 
 // Both tables follow the mask's own shape, and broadcast as it does. They are null if it is not marked.
 struct Marks {
-    Mark* bands = nullptr;       // (batches, heads, bands, blocks)
-    uint64_t* tokens = nullptr;  // (batches, heads, tokens, blocks): a bit for each visible key
-    int batches = 0, heads = 0, band_count = 0, token_count = 0, blocks = 0;
-    int band_tokens = 0;
+    BlockKeys* q_blocks = nullptr;  // (batches, heads, query blocks, blocks)
+    uint64_t* tokens = nullptr;      // (batches, heads, tokens, blocks): a bit for each visible key
+    int batches = 0, heads = 0, q_block_count = 0, token_count = 0, blocks = 0;
+    int q_block_tokens = 0;
 
     constexpr int64_t rows() const { return int64_t{batches} * heads * token_count; }
 
@@ -104,17 +104,17 @@ struct Marking {
 
 // ---- Attention ----
 
-constexpr int kLowRows = 8;
-constexpr int kLowStepKeys = 16;
-constexpr int kLowThreads = 128;
-constexpr int kWarpRows = 16;  // in a tall tile
-constexpr int kTallThreads = 256;
+constexpr int kDecodeRows = 8;
+constexpr int kDecodeStepKeys = 16;
+constexpr int kDecodeThreads = 128;
+constexpr int kWarpRows = 16;  // in a prefill tile
+constexpr int kPrefillThreads = 256;
 constexpr int kPlainRows = 16;
 constexpr int kPlainWidth = 256;  // the columns of V that a plain tile sums
 constexpr int kPlainWarpBytes = 2 * kBlockKeys * 16;
 
-// The steps that each warp of a low tile has on their way.
-constexpr int low_stages(int width) { return 4 - width / 128; }
+// The steps that each warp of a decode tile has on their way.
+constexpr int decode_stages(int width) { return 4 - width / 128; }
 
 // A row's state is its highest score, the sum of its weights, two unused floats, and its sums of values.
 constexpr int kStateHeaderFloats = 4;
@@ -130,14 +130,14 @@ struct RowTerms {
 // What a block keeps in shared memory after its tiles. A RowTerms for each row follows.
 struct alignas(16) Notes {
     uint64_t spoiled_keys;
-    uint64_t next_span;
-    uint64_t parked[16];
-    uint32_t met_wrong_page;  // in this span
+    uint64_t next_kv_split;
+    uint64_t spilled[16];
+    uint32_t met_wrong_page;  // in this KV split
 };
 
 // As in Report.
 struct Counts {
-    uint32_t low_tiles, tall_tiles, split_tiles, spans, hidden, clear, mixed;
+    uint32_t decode_tiles, prefill_tiles, split_tiles, kv_splits, empty, full, partial;
 };
 
 struct Attention {
@@ -147,7 +147,7 @@ struct Attention {
     Rules rules;
     Tiling tiling;
     Marks marks;
-    int most_spans = 0, most_split_spans = 0;  // as in Grid
+    int max_kv_splits = 0, max_partial_states = 0;  // as in Grid
     int batches = 0, heads = 0, group_size = 0, slices = 0;
     int mask_tokens = 0, mask_keys = 0;  // how far the mask reaches
     int has_mask_for_each_head = 0;
@@ -160,8 +160,8 @@ struct Attention {
     int tile_bytes = 0;     // of shared memory, before the Notes
     int scales_offset = 0;  // there, of the scales of quantized keys; zero if they have none
 
-    std::byte* states = nullptr;  // of split tiles: (tile, row, span)
-    uint32_t* tickets = nullptr;  // zero between launches: the next span, then each split tile's arrivals
+    std::byte* states = nullptr;  // of split tiles: (tile, row, KV split)
+    uint32_t* tickets = nullptr;  // zero between launches: the next KV split, then each split tile's arrivals
     Counts* counts = nullptr;     // may be null
     FaultSink fault;
 };
@@ -203,12 +203,12 @@ struct Merge {
     int count = 0, batches = 0, tokens = 0, heads = 0;
 };
 
-// ---- Weight products ----
+// ---- Matmuls ----
 
-constexpr int kProductOutputs = 2;  // for each warp
-constexpr int kProductTokens = 4;
+constexpr int kMatmulOutputs = 2;  // for each warp
+constexpr int kMatmulTokens = 4;
 
-struct Product {
+struct Matmul {
     View weights, x, out;
     Indices experts;
     FaultSink fault;
@@ -218,7 +218,7 @@ struct Product {
 // ---- Norms, sums and gates ----
 
 // In the order of RowOp::Kind.
-enum class RowKind { rms_norm, add, product, silu, gelu };
+enum class RowKind { rms_norm, add, mul, silu, gelu };
 
 struct Rows {
     View first, second, out;

@@ -1,4 +1,5 @@
-// The marking pass. A warp reads one band's rows of the mask over one block of keys, four rows at a time.
+// The block-mask pass. A warp reads one query block's rows of the mask over one block of keys, four rows at a
+// time.
 #include "backends/cuda/kernels/sequences.h"
 #include "backends/cuda/kernels/values.h"
 
@@ -7,12 +8,12 @@ namespace tilewise::cuda {
 TILEWISE_DEVICE void mark_block(const jobs::Marking& job, int64_t index) {
     const jobs::Marks& marks = job.marks;
     const auto block = static_cast<int>(index % marks.blocks);
-    const auto band = static_cast<int>(index / marks.blocks % marks.band_count);
-    const int64_t matrix = index / marks.blocks / marks.band_count;
+    const auto q_block = static_cast<int>(index / marks.blocks % marks.q_block_count);
+    const int64_t matrix = index / marks.blocks / marks.q_block_count;
     const int byte = lane_index() % 8;
     const int first_key = block * static_cast<int>(kBlockKeys) + 8 * byte;
-    const int64_t first_token = int64_t{band} * marks.band_tokens;
-    const auto end_token = lesser<int64_t>(first_token + marks.band_tokens, marks.token_count);
+    const int64_t first_token = int64_t{q_block} * marks.q_block_tokens;
+    const auto end_token = lesser<int64_t>(first_token + marks.q_block_tokens, marks.token_count);
 
     // A byte each for the keys that some token sees, that some token does not, and that have a bias.
     uint32_t found = 0;
@@ -34,14 +35,14 @@ TILEWISE_DEVICE void mark_block(const jobs::Marking& job, int64_t index) {
     found = reduce_lanes<8>(found, [](uint32_t a, uint32_t b) { return a | b; });
     const bool is_biased = ptx::ballot(found >> 16 != 0) != 0;
     if (lane_index() >= 8) return;
-    jobs::Mark& mark = marks.bands[index];
+    jobs::BlockKeys& mark = marks.q_blocks[index];
     reinterpret_cast<uint8_t*>(&mark.seen_by_any)[byte] = static_cast<uint8_t>(found);
     reinterpret_cast<uint8_t*>(&mark.seen_by_all)[byte] = static_cast<uint8_t>(~found >> 8);
     if (byte == 0) mark.is_biased = is_biased ? 1 : 0;
 }
 
 TILEWISE_DEVICE void mark_blocks(const jobs::Marking& job) {
-    for (int64_t index = grid_warp_index(); index < job.marks.count(job.marks.band_count);
+    for (int64_t index = grid_warp_index(); index < job.marks.count(job.marks.q_block_count);
          index += grid_warps())
         mark_block(job, index);
 }
@@ -53,14 +54,15 @@ TILEWISE_DEVICE int longest_sequence(const jobs::Marking& job) {
     return lesser(reduce_lanes(longest, [](int a, int b) { return greater(a, b); }), job.mask.size);
 }
 
-// Shows the row's keys that were hidden for being at the floor. Rows of one band may all store to its marks,
-// so they store the same: that any key may be seen.
+// Shows the row's keys that were hidden for being at the floor. Rows of one query block may all store to its
+// marks, so they store the same: that any key may be seen.
 TILEWISE_DEVICE void reveal_row(const jobs::Marking& job, int64_t row, int keys) {
     const jobs::Marks& marks = job.marks;
     const int64_t matrix = row / marks.token_count;
     const auto token = static_cast<int>(row % marks.token_count);
     const std::byte* values = job.mask.row(matrix / marks.heads, matrix % marks.heads, token);
-    jobs::Mark* band = marks.bands + (matrix * marks.band_count + token / marks.band_tokens) * marks.blocks;
+    jobs::BlockKeys* q_block =
+        marks.q_blocks + (matrix * marks.q_block_count + token / marks.q_block_tokens) * marks.blocks;
     for (int byte = ptx::thread_index(); byte < ceil_div(keys, 8); byte += ptx::block_threads()) {
         const Eight mask = load_eight_values(job.mask, values, 8 * byte);
         uint32_t seen = 0;
@@ -68,8 +70,8 @@ TILEWISE_DEVICE void reveal_row(const jobs::Marking& job, int64_t row, int keys)
         for (int i = 0; i < 8; ++i) seen |= mask.values[i] == job.floor ? 1U << i : 0;
         if (seen == 0) continue;
         reinterpret_cast<uint8_t*>(marks.tokens + row * marks.blocks)[byte] = static_cast<uint8_t>(seen);
-        reinterpret_cast<uint8_t*>(&band[byte / 8].seen_by_any)[byte % 8] = 0xff;
-        band[byte / 8].is_biased = 1;
+        reinterpret_cast<uint8_t*>(&q_block[byte / 8].seen_by_any)[byte % 8] = 0xff;
+        q_block[byte / 8].is_biased = 1;
     }
 }
 

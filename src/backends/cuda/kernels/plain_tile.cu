@@ -8,7 +8,7 @@ namespace tilewise::cuda {
 class PlainTile {
 public:
     static constexpr int kWidth = jobs::kPlainWidth;
-    static constexpr bool kIsLow = false;
+    static constexpr bool kIsDecode = false;
     static constexpr bool kIsNarrow = false;
 
     static TILEWISE_DEVICE States walk(const jobs::Attention& job, const Tile& tile) {
@@ -36,14 +36,14 @@ public:
                 shift_in(value_rows, cache_row(job, job.v, tile, slot));
                 score_key(job, queries, cache_row(job, job.k, tile, slot), value_rows[1], scores);
             }
-            float decays[2];
-            softmax.weigh<Format::f32>(job, tile, step, scores, decays);
+            float rescale[2];
+            softmax.weigh<Format::f32>(job, tile, step, scores, rescale);
             TILEWISE_UNROLL
             for (int i = 0; i < 2; ++i)
                 weighted_keys(turn)[lane_index() + Layout::key(i)] = {value_rows[i],
                                                                       {scores[2 * i], scores[2 * i + 1]}};
             ptx::sync_warp();
-            softmax.spoil(sum_values(job, tile, step, weighted_keys(turn), decays, sums));
+            softmax.spoil(sum_values(job, tile, step, weighted_keys(turn), rescale, sums));
             turn = 1 - turn;
         }
 
@@ -133,7 +133,7 @@ private:
 
     // Returns the keys whose values were left out for not being finite, as CacheRows::quarantine does.
     static TILEWISE_DEVICE uint64_t sum_values(const jobs::Attention& job, const Tile& tile, const Step& step,
-                                               const WeightedKey* keys, const float (&decays)[2],
+                                               const WeightedKey* keys, const float (&rescale)[2],
                                                double (&sums)[2][8]) {
         const int column = tile.slice * kWidth + 8 * lane_index();
         float added[2][8]{};
@@ -157,7 +157,7 @@ private:
         }
         TILEWISE_UNROLL
         for (int i = 0; i < 16; ++i)
-            sums[i / 8][i % 8] = sums[i / 8][i % 8] * decays[i / 8] + added[i / 8][i % 8];
+            sums[i / 8][i % 8] = sums[i / 8][i % 8] * rescale[i / 8] + added[i / 8][i % 8];
         return step.differs_by_row() ? reduce_lanes(spoiled, [](uint64_t a, uint64_t b) { return a | b; })
                                      : 0;
     }

@@ -26,10 +26,10 @@ struct alignas(16) Chunk {
 #define TILEWISE_NO_UNROLL _Pragma("unroll 1")
 
 // Defines a kernel that calls the last argument with its job.
-#define TILEWISE_KERNEL(name, Job, most_threads, ...)                                                     \
-    extern "C" __global__ __launch_bounds__(most_threads, 1) void name(const __grid_constant__ Job job) { \
-        ptx::follow_earlier_kernel();                                                                     \
-        __VA_ARGS__(job);                                                                                 \
+#define TILEWISE_KERNEL(name, Job, max_threads, ...)                                                     \
+    extern "C" __global__ __launch_bounds__(max_threads, 1) void name(const __grid_constant__ Job job) { \
+        ptx::follow_earlier_kernel();                                                                    \
+        __VA_ARGS__(job);                                                                                \
     }
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

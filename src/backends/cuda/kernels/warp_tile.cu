@@ -1,5 +1,5 @@
-// The tall tile with mma, for any GPU from sm_80.
-#include "backends/cuda/kernels/attention/tall_tile.h"
+// The prefill kernel with mma, for any GPU from sm_80.
+#include "backends/cuda/kernels/attention/prefill_tile.h"
 
 namespace tilewise::cuda {
 
@@ -36,7 +36,7 @@ struct WarpProducts {
     }
 
 private:
-    using Matrices = TallMatrices<kWidth>;
+    using Matrices = PrefillMatrices<kWidth>;
     static constexpr int kBlocks = kWidth / kQuantBlock;
 
     // 32 columns of the warp's queries.
@@ -89,8 +89,8 @@ private:
 };
 
 template <Format kHalf, int kWidth>
-using WarpTile = TallTile<kHalf, kWidth, WarpProducts<kHalf, kWidth>>;
+using WarpTile = PrefillTile<kHalf, kWidth, WarpProducts<kHalf, kWidth>>;
 
-TILEWISE_MATRIX_KERNELS(warp_tile, WarpTile, jobs::kTallThreads)
+TILEWISE_MATRIX_KERNELS(warp_tile, WarpTile, jobs::kPrefillThreads)
 
 }  // namespace tilewise::cuda

@@ -1,5 +1,6 @@
-// The tall tile with wgmma, for sm_90a. Each group of four warps has 64 rows. It takes no quantized keys.
-#include "backends/cuda/kernels/attention/tall_tile.h"
+// The prefill kernel with wgmma, for sm_90a. Each group of four warps has 64 rows. It takes no quantized
+// keys.
+#include "backends/cuda/kernels/attention/prefill_tile.h"
 
 namespace tilewise::cuda {
 
@@ -42,7 +43,7 @@ struct WarpgroupProducts {
     }
 
 private:
-    using Matrices = TallMatrices<kWidth>;
+    using Matrices = PrefillMatrices<kWidth>;
 
     static TILEWISE_DEVICE uint64_t operand(const std::byte* matrix, int first_row, int byte) {
         return panel_descriptor(ptx::shared_address(matrix) + panel_offset(kBlockKeys, first_row, byte));
@@ -50,8 +51,8 @@ private:
 };
 
 template <Format kHalf, int kWidth>
-using WarpgroupTile = TallTile<kHalf, kWidth, WarpgroupProducts<kHalf, kWidth>>;
+using WarpgroupTile = PrefillTile<kHalf, kWidth, WarpgroupProducts<kHalf, kWidth>>;
 
-TILEWISE_MATRIX_KERNELS(warpgroup_tile, WarpgroupTile, jobs::kTallThreads)
+TILEWISE_MATRIX_KERNELS(warpgroup_tile, WarpgroupTile, jobs::kPrefillThreads)
 
 }  // namespace tilewise::cuda

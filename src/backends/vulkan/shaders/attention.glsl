@@ -6,9 +6,9 @@ READABLE(Attentions, Attention, 8);
 READABLE(Passes, Pass, 8);
 READABLE(Sequences, Sequence, 8);
 READABLE(Tokens, Token, 4);
-READABLE(Bands, Band, 4);
+READABLE(QueryBlocks, QueryBlock, 4);
 READABLE(Tiles, Tile, 4);
-READABLE(Spans, Span, 4);
+READABLE(KvSplits, KvSplit, 4);
 
 const uint kBlockKeys = kPanelRight;
 
@@ -16,20 +16,20 @@ Pass pass;
 #define op Attentions(pass.attention).at[0]
 
 Tile tile;
-Band band;
+QueryBlock q_block;
 uint tile_rows;
 
 void open_tile(uint index) {
     tile = Tiles(op.tiles).at[index];
-    band = Bands(op.bands).at[tile.band];
-    tile_rows = band.tokens * tile.members;
+    q_block = QueryBlocks(op.q_blocks).at[tile.q_block];
+    tile_rows = q_block.tokens * tile.group_heads;
 }
 
-uint token_place(uint row) { return band.first_token + row / tile.members; }
-uint head_of(uint row) { return tile.first_head + row % tile.members; }
+uint token_place(uint row) { return q_block.first_token + row / tile.group_heads; }
+uint head_of(uint row) { return tile.first_head + row % tile.group_heads; }
 
-Address state_of(uint span, uint slice, uint row) {
-    const uint index = tile.first_state + (span * op.slices + slice) * tile_rows + row;
+Address state_of(uint kv_split, uint slice, uint row) {
+    const uint index = tile.first_state + (kv_split * op.slices + slice) * tile_rows + row;
     return pass.states + Address(index) * (kStateHeaderBytes + 4 * op.slice_size);
 }
 

@@ -3,11 +3,11 @@
 
 // For a format with this many bits after the point and this exponent bias.
 uint round_magnitude(uint magnitude, uint precision_bits, uint bias) {
-    const uint least_normal = 128 - bias;
+    const uint min_normal = 128 - bias;
     const uint exponent = magnitude >> 23;
-    const bool normal = exponent >= least_normal;
-    const uint bits = normal ? magnitude - ((least_normal - 1) << 23) : (magnitude & 0x7fffffu) | 0x800000u;
-    const uint dropped = min(23 - precision_bits + (normal ? 0 : least_normal - exponent), 25);
+    const bool normal = exponent >= min_normal;
+    const uint bits = normal ? magnitude - ((min_normal - 1) << 23) : (magnitude & 0x7fffffu) | 0x800000u;
+    const uint dropped = min(23 - precision_bits + (normal ? 0 : min_normal - exponent), 25);
     return (bits + (1u << (dropped - 1)) - 1 + (bits >> dropped & 1u)) >> dropped;
 }
 

@@ -1,4 +1,4 @@
-// Merges a tile's spans in their order, adds the sink, and writes the outputs. A thread takes one quad of a row.
+// Merges a tile's KV splits in their order, adds the sink, and writes the outputs. A thread takes one quad of a row.
 #version 450
 #include "attention.glsl"
 #include "encode.glsl"
@@ -7,7 +7,7 @@ void main() {
     pass = Passes(job_address()).at[0];
     const View result = op.out_rows;
     const uint column_groups = ceil_div(result.size, kFinishColumns);
-    const uint row_groups = ceil_div(pass.most_rows, kFinishRows);
+    const uint row_groups = ceil_div(pass.max_rows, kFinishRows);
     open_tile(pass.first_tile + group_index() / column_groups / row_groups);
     const uint row = group_index() / column_groups % row_groups * kFinishRows + thread / (kFinishColumns / 4);
     const uint column = group_index() % column_groups * kFinishColumns + thread % (kFinishColumns / 4) * 4;
@@ -17,21 +17,21 @@ void main() {
     const Address stride = state_of(1, 0, 0) - state_of(0, 0, 0);
     const uint quad = 1 + column % op.slice_size / 4;
 
-    const float sink = value_or(op.sinks, band.batch, head, kMinusInfinity);
+    const float sink = value_or(op.sinks, q_block.batch, head, kMinusInfinity);
     float top = sink;
-    for (uint span = 0; span < tile.spans; ++span) top = max(top, Quads(first + span * stride).at[0].x);
+    for (uint kv_split = 0; kv_split < tile.kv_splits; ++kv_split) top = max(top, Quads(first + kv_split * stride).at[0].x);
     const float base = base_of(top);
     precise float total = exp(sink - base);
     precise vec4 sums = vec4(0);
-    for (uint span = 0; span < tile.spans; ++span) {
-        Quads state = Quads(first + span * stride);
+    for (uint kv_split = 0; kv_split < tile.kv_splits; ++kv_split) {
+        Quads state = Quads(first + kv_split * stride);
         const float share = exp(state.at[0].x - base);
         total += share * state.at[0].y;
         sums += share * state.at[quad];
     }
     if (total != 0) {
-        const float unit = Sequences(op.sequences).at[band.batch].weight_unit;
-        sums = sums / total / unit * value_or(op.v_descales, band.batch, tile.kv_head, 1);
+        const float unit = Sequences(op.sequences).at[q_block.batch].weight_unit;
+        sums = sums / total / unit * value_or(op.v_descales, q_block.batch, tile.kv_head, 1);
     }
     // A hidden key could otherwise decide the sign of a zero.
     sums = mix(sums, vec4(0), equal(floatBitsToUint(sums), uvec4(0x80000000u)));

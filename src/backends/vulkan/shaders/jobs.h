@@ -41,9 +41,9 @@ struct Launch {
 
 // ---- Attention ----
 
-const uint kHidden = 0;
-const uint kClear = 1;
-const uint kMixed = 2;
+const uint kEmpty = 0;
+const uint kFull = 1;
+const uint kPartial = 2;
 const uint kBiased = 3;  // mixed, and the mask's values must be read
 
 // A split's state starts with a quad that holds the highest score and the sum of the weights.
@@ -67,10 +67,10 @@ struct Token {
     int position;
     uint first_key;  // that the rules allow
     uint end_key;
-    uint band;
+    uint q_block;
 };
 
-struct Band {
+struct QueryBlock {
     uint batch;
     uint key_count;  // of its sequence
     uint mask_head;
@@ -83,28 +83,29 @@ struct Band {
 };
 
 struct Tile {
-    uint band;
+    uint q_block;
     uint kv_head;
     uint first_head;
-    uint members;
-    uint first_row;    // among the wave's prepared queries
-    uint first_state;  // among the wave's states, which go by span, slice and row
-    uint spans;
-    uint first_count;  // one tile of each band has counts, and the others kNoCounts
+    uint group_heads;
+    uint first_row;    // among the tile batch's prepared queries
+    uint first_state;  // among the tile batch's states, which go by KV split, slice and row
+    uint kv_splits;
+    uint first_count;  // one tile of each query block has counts, and the others kNoCounts
 };
 
-// Of a tile's n spans, this one takes every nth block, so they share the visible ones evenly.
-struct Span {
+// Of a tile's n KV splits, this one takes every nth block, so they share the visible ones evenly.
+struct KvSplit {
     uint tile;
     uint index;
 };
 
 struct Attention {
     View q, qv, k, v, out_rows, lse, mask, mask_scales, slopes, sinks, q_descales, k_descales, v_descales;
-    Address sequences, tokens, bands, tiles;
-    Address band_marks;  // four words for each band and block: the keys that some token sees, and the mark
-    Address token_bits;  // a bit for each token and key. Both are zero if the mask was not marked
-    Address counts;      // two words for each span: the clear and the mixed blocks that it visited
+    Address sequences, tokens, q_blocks, tiles;
+    Address q_block_marks;  // four words for each query block and block: the keys that some token sees, and
+                            // the mark
+    Address token_bits;     // a bit for each token and key. Both are zero if the mask was not marked
+    Address counts;         // two words for each KV split: the clear and the partial blocks that it visited
     uint blocks;
     uint page_size;
     uint query_size;  // of a prepared query: q and qv, each in whole panels
@@ -117,20 +118,20 @@ struct Attention {
     uint unused;
 };
 
-// One pass over a wave: some tiles, which have the scratch memory to themselves.
+// One pass over a tile batch: some tiles, which have the scratch memory to themselves.
 struct Pass {
     Address attention;
     Address queries;    // prepared, as floats
     Address row_terms;  // for each prepared query: its two score factors, ALiBi slope and mask scale
     Address states;
-    Address spans;
+    Address kv_splits;
     uint first_tile;
-    uint most_rows;
-    uint first_step;  // a span is walked in legs, and this one takes these of its blocks
+    uint max_rows;
+    uint first_step;  // a KV split is walked in segments, and this one takes these of its blocks
     uint steps;
 };
 
-// ---- Weight products ----
+// ---- Matmuls ----
 
 const uint kFewTokens = 4;
 const uint kFewOutputs = 32;  // for each workgroup
@@ -147,7 +148,7 @@ struct TokenRows {
     Address out_row;
 };
 
-struct Product {
+struct Matmul {
     View weights, x, out_rows;
     Address groups;
     Address tokens;
@@ -193,7 +194,7 @@ struct Merge {
 // In the order of RowOp::Kind.
 const uint kRmsNorm = 0;
 const uint kAdd = 1;
-const uint kProduct = 2;
+const uint kMul = 2;
 const uint kSilu = 3;
 const uint kGelu = 4;
 

@@ -1,4 +1,4 @@
-// The tall tile on cooperative matrices, for a float16 cache. A query or weight is the sum of two float16 values,
+// The prefill kernel on cooperative matrices, for a float16 cache. A query or weight is the sum of two float16 values,
 // which keeps 22 of its bits: one alone would lose a large score's fraction.
 #version 450
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
@@ -89,4 +89,4 @@ mat4 multiply_untransposed() {
     return rows;
 }
 
-#include "tall.glsl"
+#include "prefill.glsl"

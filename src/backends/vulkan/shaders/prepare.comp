@@ -1,4 +1,4 @@
-// Turns a wave's queries into plain floats, a team to each row. Each is scaled by a power of two so that no product
+// Turns a tile batch's queries into plain floats, a team to each row. Each is scaled by a power of two so that no product
 // with a key can overflow, and its row's factors undo that. So a score is finite whenever it fits a float.
 #version 450
 #include "attention.glsl"
@@ -12,7 +12,7 @@ vec4 shifted(vec4 values, ivec2 shifts) {
 
 void main() {
     pass = Passes(job_address()).at[0];
-    const uint groups_per_tile = ceil_div(pass.most_rows, kThreads / kTeam);
+    const uint groups_per_tile = ceil_div(pass.max_rows, kThreads / kTeam);
     open_tile(pass.first_tile + group_index() / groups_per_tile);
     const uint place = group_index() % groups_per_tile * (kThreads / kTeam) + thread / kTeam;
     // Spare teams idle rather than return, after which lanes would not have to meet again for the shuffles.
@@ -41,10 +41,10 @@ void main() {
     const int shift = op.query_exponent - (int(floatBitsToUint(max_over(kTeam, largest)) >> 23 & 0xffu) - 126);
 
     // With qv, the two products have different descales, and only the larger can wait for the score.
-    float descale = value_or(op.q_descales, band.batch, tile.kv_head, 1) * value_or(op.k_descales, band.batch, tile.kv_head, 1);
+    float descale = value_or(op.q_descales, q_block.batch, tile.kv_head, 1) * value_or(op.k_descales, q_block.batch, tile.kv_head, 1);
     vec2 shares = vec2(1);
     if (qv.address != 0) {
-        shares = vec2(descale, value_or(op.v_descales, band.batch, tile.kv_head, 1));
+        shares = vec2(descale, value_or(op.v_descales, q_block.batch, tile.kv_head, 1));
         descale = max(abs(shares.x), abs(shares.y));
         if (descale != 0) shares /= descale;
     }
@@ -56,5 +56,5 @@ void main() {
     if (lane != 0 || spare) return;
     OutQuads(pass.row_terms).at[tile.first_row + row] =
         vec4(op.scale * descale * power_of_two(-shifts.x), power_of_two(-shifts.y),
-             value_or(op.slopes, band.batch, head, 0), value_or(op.mask_scales, band.batch, head, 1));
+             value_or(op.slopes, q_block.batch, head, 0), value_or(op.mask_scales, q_block.batch, head, 1));
 }

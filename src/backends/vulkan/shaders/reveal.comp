@@ -1,4 +1,4 @@
-// Follows the marking pass, which hid every key at the mask's floor. The floor hides nothing in a row that has no higher
+// Follows the block-mask pass, which hid every key at the mask's floor. The floor hides nothing in a row that has no higher
 // value, so a workgroup looks at one token's bits, and reads the mask again only if the token sees no key.
 #version 450
 #include "attention.glsl"
@@ -9,12 +9,12 @@ shared uint has_higher_value;
 void main() {
     pass.attention = job_address();
     const Token token = Tokens(op.tokens).at[group_index()];
-    band = Bands(op.bands).at[token.band];
+    q_block = QueryBlocks(op.q_blocks).at[token.q_block];
     const uint blocks = op.blocks;
     const Address token_bits = op.token_bits + 8 * Address(group_index()) * blocks;
-    const Address marks = op.band_marks + 16 * Address(token.band) * blocks;
+    const Address marks = op.q_block_marks + 16 * Address(token.q_block) * blocks;
     const View mask = op.mask;
-    const Address row = row_of(mask, band.batch, band.mask_head, token.index);
+    const Address row = row_of(mask, q_block.batch, q_block.mask_head, token.index);
     const uint floor_bits = floatBitsToUint(op.mask_floor);
     if (thread == 0) sees_a_key = has_higher_value = 0;
     barrier();
@@ -41,9 +41,9 @@ void main() {
         if (seen == 0) continue;
         OutWords(token_bits).at[word] = seen;
         OutWords mark = OutWords(marks + 16 * Address(word / 2));
-        // The band's tokens may all store here, so they store the same: every key that its rules allow.
-        mark.at[word % 2] = range_bits(band.first_key, band.end_key, 32 * word, 16) |
-                            range_bits(band.first_key, band.end_key, 32 * word + 16, 16) << 16;
+        // The query block's tokens may all store here, so they store the same: every key that its rules allow.
+        mark.at[word % 2] = range_bits(q_block.first_key, q_block.end_key, 32 * word, 16) |
+                            range_bits(q_block.first_key, q_block.end_key, 32 * word + 16, 16) << 16;
         mark.at[2] = kBiased;
     }
 }

@@ -4,10 +4,10 @@ const uint kRowLanes = kRows * kTeam > kThreads ? kThreads / kRows : kTeam;
 const uint kLaneKeys = kBlockKeys / kRowLanes;
 
 // By how much each row's earlier sums shrink at this block.
-shared float decays[kRows];
+shared float rescale[kRows];
 
 // Of this thread's row.
-float row_top = kMinusInfinity;
+float max_of_row = kMinusInfinity;
 float lane_sum = 0;
 uint lane_seen = 0;
 vec4 row_terms;
@@ -27,7 +27,7 @@ void open_row() {
     softcap = op.softcap;
     has_slopes = op.slopes.address != 0;
     mask = op.mask;
-    row_mask = row_of(mask, band.batch, head_of(row), row_token.index);
+    row_mask = row_of(mask, q_block.batch, head_of(row), row_token.index);
     row_bits = op.token_bits == 0 ? 0 : op.token_bits + 8 * Address(token_place(row)) * op.blocks;
 }
 
@@ -35,8 +35,8 @@ void open_row() {
 vec4 exact_tanh(vec4 x) {
     const vec4 square = x * x;
     const vec4 series = x + x * square * (-1.0 / 3 + square * (2.0 / 15 + square * (-17.0 / 315 + square * (62.0 / 2835))));
-    const vec4 decay = exp(-2 * abs(x));
-    return mix(series, sign(x) * (1 - decay) / (1 + decay), greaterThan(square, vec4(0.0625)));
+    const vec4 rescale_factor = exp(-2 * abs(x));
+    return mix(series, sign(x) * (1 - rescale_factor) / (1 + rescale_factor), greaterThan(square, vec4(0.0625)));
 }
 
 // Turns the block's raw scores into weights.
@@ -47,7 +47,7 @@ void weigh_block(uint block, uint mark, float weight_unit) {
     const uint lane_start = thread % kRowLanes * kLaneKeys;
     const uint start = block * kBlockKeys + lane_start;
     lane_seen = range_bits(row_token.first_key, row_token.end_key, start, kLaneKeys);
-    if (mark != kClear && row_bits != 0) lane_seen &= Words(row_bits).at[2 * block + lane_start / 32] >> (lane_start % 32);
+    if (mark != kFull && row_bits != 0) lane_seen &= Words(row_bits).at[2 * block + lane_start / 32] >> (lane_start % 32);
     if (mark == kBiased) {
         [[dont_unroll]] for (uint left = row_bits == 0 ? lane_seen : 0; left != 0; left &= left - 1) {
             const uint key = findLSB(left);
@@ -56,7 +56,7 @@ void weigh_block(uint block, uint mark, float weight_unit) {
     }
 
     const uint first_cell = row * kPanelStride + lane_start / 4;
-    float top = row_top;
+    float top = max_of_row;
     [[dont_unroll]] for (uint quad = 0; quad < quads; ++quad) {
         const bvec4 seen = notEqual(uvec4(lane_seen >> (4 * quad)) & uvec4(1, 2, 4, 8), uvec4(0));
         precise vec4 score = scores[first_cell + quad] * row_terms.x * row_terms.y;
@@ -76,11 +76,11 @@ void weigh_block(uint block, uint mark, float weight_unit) {
         sums += weights;
         put_weights(row, lane_start / 4 + quad, weights * weight_unit);
     }
-    const float decay = exp(row_top - base);
-    precise float sum = lane_sum * decay + ((sums.x + sums.y) + (sums.z + sums.w));
+    const float rescale_factor = exp(max_of_row - base);
+    precise float sum = lane_sum * rescale_factor + ((sums.x + sums.y) + (sums.z + sums.w));
     lane_sum = sum;
-    row_top = top;
-    if (lane_start == 0 && row < kRows) decays[row] = decay;
+    max_of_row = top;
+    if (lane_start == 0 && row < kRows) rescale[row] = rescale_factor;
 }
 
 // Makes this thread's row NaN if it saw one of these keys of the block.

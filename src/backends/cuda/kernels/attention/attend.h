@@ -1,5 +1,5 @@
-// The body of every attention kernel. A Kernel has kWidth, kIsLow, kIsNarrow, and walk(job, tile), which
-// computes one span and returns its States.
+// The body of every attention kernel. A Kernel has kWidth, kIsDecode, kIsNarrow, and walk(job, tile), which
+// computes one KV split and returns its States.
 #pragma once
 
 #include "backends/cuda/kernels/attention/finish.h"
@@ -7,73 +7,73 @@
 namespace tilewise::cuda {
 
 // By the block's first warp.
-TILEWISE_DEVICE void count_tile(const jobs::Attention& job, const Tile& tile, bool is_low) {
+TILEWISE_DEVICE void count_tile(const jobs::Attention& job, const Tile& tile, bool is_decode) {
     jobs::Counts& counts = *job.counts;
     if (lane_index() == 0) {
-        ptx::atomic_add(is_low ? &counts.low_tiles : &counts.tall_tiles, 1);
+        ptx::atomic_add(is_decode ? &counts.decode_tiles : &counts.prefill_tiles, 1);
         ptx::atomic_add(&counts.split_tiles, tile.splits > 1 ? 1 : 0);
-        ptx::atomic_add(&counts.spans, tile.splits);
+        ptx::atomic_add(&counts.kv_splits, tile.splits);
     }
     // One tile counts the blocks for all that share its marks.
     if (tile.slice != 0 || (tile.first_head != 0 && job.has_mask_for_each_head == 0)) return;
     const int keys = tile.sequence.lengths.keys;
     for (int block = lane_index(); block < ceil_div(keys, kBlockKeys); block += kLanes) {
         const Step step = step_at<kBlockKeys>(job, tile, block);
-        const bool is_clear = step.seen_by_all == range_bits({0, keys}, block) && !step.is_biased;
-        uint32_t* visited = is_clear ? &counts.clear : &counts.mixed;
-        ptx::atomic_add(step.exists() ? visited : &counts.hidden, 1);
+        const bool is_full = step.seen_by_all == range_bits({0, keys}, block) && !step.is_biased;
+        uint32_t* visited = is_full ? &counts.full : &counts.partial;
+        ptx::atomic_add(step.exists() ? visited : &counts.empty, 1);
     }
 }
 
-// Each span that is done is followed by one such draw, so the last draw is known, and resets the counter.
-TILEWISE_DEVICE int64_t draw_next_span(const jobs::Attention& job, int64_t spans) {
+// Each KV split that is done is followed by one such draw, so the last draw is known, and resets the counter.
+TILEWISE_DEVICE int64_t draw_next_kv_split(const jobs::Attention& job, int64_t kv_splits) {
     if (ptx::thread_index() == 0) {
         const uint32_t drawn = ptx::atomic_add(job.tickets, 1);
-        if (drawn + int64_t{1} == spans) *job.tickets = 0;
-        notes_of(job).next_span = uint64_t{drawn} + ptx::grid_blocks();
+        if (drawn + int64_t{1} == kv_splits) *job.tickets = 0;
+        notes_of(job).next_kv_split = uint64_t{drawn} + ptx::grid_blocks();
     }
     ptx::sync_block();
-    return static_cast<int64_t>(notes_of(job).next_span);
+    return static_cast<int64_t>(notes_of(job).next_kv_split);
 }
 
-// In shared memory, since a span's walk has no register to spare.
-struct Parked {
-    Dealer dealer;
+// In shared memory, since a KV split's walk has no register to spare.
+struct SpilledState {
+    TileScheduler dealer;
     Tile tile;
 };
-static_assert(sizeof(Parked) <= sizeof(jobs::Notes::parked));
+static_assert(sizeof(SpilledState) <= sizeof(jobs::Notes::spilled));
 
 template <class Kernel>
 TILEWISE_DEVICE void attend(const jobs::Attention& job) {
-    Parked& parked = *reinterpret_cast<Parked*>(notes_of(job).parked);
-    Dealer dealer;
-    int64_t span = ptx::block_index();
+    SpilledState& spilled = *reinterpret_cast<SpilledState*>(notes_of(job).spilled);
+    TileScheduler dealer;
+    int64_t kv_split = ptx::block_index();
     for (;;) {
         Work work{};
-        if (!dealer.find(job, span, work)) return;
+        if (!dealer.find(job, kv_split, work)) return;
         const Tile tile(job, work, Kernel::kIsNarrow);
         if (ptx::thread_index() == 0) {
-            parked.dealer = dealer;
-            parked.tile = tile;
+            spilled.dealer = dealer;
+            spilled.tile = tile;
             notes_of(job).met_wrong_page = 0;
         }
-        if (job.counts != nullptr && tile.span == 0 && warp_index() == 0)
-            count_tile(job, tile, Kernel::kIsLow);
-        // A tall tile needs even the registers that would hold this, and a low one has no time for the
+        if (job.counts != nullptr && tile.kv_split == 0 && warp_index() == 0)
+            count_tile(job, tile, Kernel::kIsDecode);
+        // A prefill tile needs even the registers that would hold this, and a low one has no time for the
         // barrier.
-        if constexpr (!Kernel::kIsLow) ptx::sync_block();
-        const States states = Kernel::walk(job, Kernel::kIsLow ? tile : parked.tile);
+        if constexpr (!Kernel::kIsDecode) ptx::sync_block();
+        const States states = Kernel::walk(job, Kernel::kIsDecode ? tile : spilled.tile);
         ptx::sync_block();
         if (ptx::thread_index() == 0 && notes_of(job).met_wrong_page != 0)
             report(job.fault, Fault::page_table);
-        finish_span<Kernel::kWidth>(job, Tile(parked.tile), states);
-        dealer = parked.dealer;
-        if (dealer.spans() <= ptx::grid_blocks()) return;
-        span = draw_next_span(job, dealer.spans());
+        finish_kv_split<Kernel::kWidth>(job, Tile(spilled.tile), states);
+        dealer = spilled.dealer;
+        if (dealer.kv_splits() <= ptx::grid_blocks()) return;
+        kv_split = draw_next_kv_split(job, dealer.kv_splits());
     }
 }
 
-// A kernel for each 16-bit format and width, with names like low_tile_f16_128.
+// A kernel for each 16-bit format and width, with names like decode_tile_f16_128.
 // NOLINTBEGIN(bugprone-macro-parentheses): a template's name can have none
 #define TILEWISE_MATRIX_KERNEL(name, Kernel, threads, half, width) \
     TILEWISE_KERNEL(name##_##half##_##width, jobs::Attention, threads, attend<Kernel<Format::half, width>>)

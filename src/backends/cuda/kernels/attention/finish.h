@@ -1,5 +1,5 @@
 // From a block's states to the outputs. Of a split tile's blocks, the last to arrive merges all their states,
-// in the order of the spans.
+// in the order of the KV splits.
 #pragma once
 
 #include "backends/cuda/kernels/attention/softmax.h"
@@ -70,11 +70,11 @@ TILEWISE_DEVICE bool arrives_last(const jobs::Attention& job, const Tile& tile) 
 
 // The states are kWidth wide, and a barrier has followed their writing.
 template <int kWidth>
-TILEWISE_DEVICE void finish_span(const jobs::Attention& job, const Tile& tile, States states) {
+TILEWISE_DEVICE void finish_kv_split(const jobs::Attention& job, const Tile& tile, States states) {
     constexpr int kStateBytes = jobs::state_bytes(kWidth);
     const int row_bytes = tile.splits * kStateBytes;
     const auto saved_row = [&](int row) {
-        return job.states + (int64_t{tile.first_state} * job.tiling.band_tokens * job.tiling.members +
+        return job.states + (int64_t{tile.first_state} * job.tiling.q_block_tokens * job.tiling.group_heads +
                              int64_t{row} * tile.splits) *
                                 kStateBytes;
     };
@@ -92,7 +92,7 @@ TILEWISE_DEVICE void finish_span(const jobs::Attention& job, const Tile& tile, S
                 write_result(job, tile, first_row + row, tile.slice * kWidth + column, merged);
                 continue;
             }
-            std::byte* saved = saved_row(row) + tile.span * kStateBytes;
+            std::byte* saved = saved_row(row) + tile.kv_split * kStateBytes;
             if (column == 0) at<Quad>(saved) = {{merged.top, merged.total, 0, 0}};
             store_floats(saved + jobs::state_bytes(column), merged.sums);
         }

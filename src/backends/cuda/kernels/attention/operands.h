@@ -53,8 +53,8 @@ TILEWISE_DEVICE void prepare_queries(const jobs::Attention& job, const Tile& til
         }
         if (row >= tile.rows || is_rest || member != 0) continue;
         jobs::RowTerms terms = tile.terms_of(job, row);
-        constexpr int kMostEarly = 60;
-        const int early = clamped(exponent, -kMostEarly, kMostEarly);
+        constexpr int kMaxEarly = 60;
+        const int early = clamped(exponent, -kMaxEarly, kMaxEarly);
         terms.factor *= power_of_two(-early);
         terms.late_factor = power_of_two(early - exponent);
         row_terms(job)[row] = terms;

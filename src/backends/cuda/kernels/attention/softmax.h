@@ -27,8 +27,9 @@ TILEWISE_DEVICE float exact_tanh(float x) {
     const float series =
         fmaf(x * square,
              fmaf(square, fmaf(square, fmaf(square, 62.0F / 2835, -17.0F / 315), 2.0F / 15), -1.0F / 3), x);
-    const float decay = ptx::quick_exp2(-2 * kLog2OfE * fabsf(x));
-    return square > 0.0625F ? copysignf((1 - decay) * ptx::quick_reciprocal(1 + decay), x) : series;
+    const float rescale_factor = ptx::quick_exp2(-2 * kLog2OfE * fabsf(x));
+    return square > 0.0625F ? copysignf((1 - rescale_factor) * ptx::quick_reciprocal(1 + rescale_factor), x)
+                            : series;
 }
 
 template <class Layout>
@@ -41,7 +42,7 @@ public:
     // Turns raw scores into weights, and gives the factors by which the rows' earlier sums shrink.
     template <Format kHalf, class Scores>
     TILEWISE_DEVICE void weigh(const jobs::Attention& job, const Tile& tile, const Step& step, Scores& scores,
-                               float (&decays)[2]) {
+                               float (&rescale)[2]) {
         if (job.pairs_rows != 0) {
             for_each_key([&](int i) {
                 Layout::cell(scores, 0, i) = Layout::cell(scores, 1, i) += Layout::cell(scores, 0, i);
@@ -57,7 +58,7 @@ public:
             if (step.seen_by_all != low_bits(Layout::kStepKeys) || step.is_biased)
                 apply_mask(job, tile, step, h, scores);
 
-            float top = tops_[h];
+            float top = row_max_[h];
             for_each_key([&](int i) { top = fmaxf(top, Layout::cell(scores, h, i)); });
             top = max_lanes<Layout::kFirstGap, Layout::kEndGap>(top);
             const float base = base_of(top);
@@ -67,9 +68,9 @@ public:
                 cell = weight_of(cell, base, tile.weight_exponent);
                 sum += cell;
             });
-            decays[h] = weight_of(tops_[h], base);
-            sums_[h] = fmaf(sums_[h], decays[h], sum);
-            tops_[h] = top;
+            rescale[h] = weight_of(row_max_[h], base);
+            sums_[h] = fmaf(sums_[h], rescale[h], sum);
+            row_max_[h] = top;
         }
         if constexpr (kHalf != Format::f32) {
             if (job.pairs_rows == 0) return;
@@ -93,7 +94,7 @@ public:
 
     // For the start of row h's state. All lanes must call it.
     TILEWISE_DEVICE Quad header(int h) const {
-        return {{tops_[h], sum_lanes<Layout::kFirstGap, Layout::kEndGap>(sums_[h]), 0, 0}};
+        return {{row_max_[h], sum_lanes<Layout::kFirstGap, Layout::kEndGap>(sums_[h]), 0, 0}};
     }
 
 private:
@@ -175,7 +176,7 @@ private:
     }
 
     int rows_[2]{};
-    float tops_[2] = {-kInfinity, -kInfinity};
+    float row_max_[2] = {-kInfinity, -kInfinity};
     float sums_[2] = {0, 0};  // over this thread's keys
     uint32_t seen_ = 0;       // 16 bits for each row, of the last step if that was not clear
 };

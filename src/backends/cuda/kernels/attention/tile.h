@@ -1,7 +1,7 @@
 // The rows that a block computes, and the keys that it walks.
 #pragma once
 
-#include "backends/cuda/kernels/attention/dealer.h"
+#include "backends/cuda/kernels/attention/tile_scheduler.h"
 
 namespace tilewise::cuda {
 
@@ -25,27 +25,27 @@ TILEWISE_DEVICE Eight scaled(Eight eight, int exponent) {
 
 // Its rows are ordered by token, then head.
 struct Tile : Work {
-    int band, kv_head, first_head, members, rows, slice;
+    int q_block, kv_head, first_head, group_heads, rows, slice;
     int first_key, end_key;                // that the rules allow to some token
     int first_common_key, end_common_key;  // and to all
     float weight_exponent;
 
     TILEWISE_DEVICE Tile(const jobs::Attention& job, const Work& work, bool is_narrow) : Work(work) {
         const Tiling& tiling = job.tiling;
-        // The last bands come first, since under a causal rule they take longest.
-        const int bands_from_last = quotient(tile, tiling.parts);
-        band = tiling.bands(sequence.lengths.queries) - 1 - bands_from_last;
-        const int part = tile - bands_from_last * tiling.parts;
+        // The last query blocks come first, since under a causal rule they take longest.
+        const int q_blocks_from_last = quotient(tile, tiling.parts);
+        q_block = tiling.q_blocks(sequence.lengths.queries) - 1 - q_blocks_from_last;
+        const int part = tile - q_blocks_from_last * tiling.parts;
         const int head_part = quotient(part, job.slices);
-        const int group_parts = quotient(job.group_size - 1, tiling.members) + 1;
+        const int group_parts = quotient(job.group_size - 1, tiling.group_heads) + 1;
         slice = part - head_part * job.slices;
         kv_head = quotient(head_part, group_parts);
-        const int first_member = (head_part - kv_head * group_parts) * tiling.members;
-        first_head = kv_head * job.group_size + first_member;
-        members = lesser(tiling.members, job.group_size - first_member);
-        rows = members * tiling.tokens(sequence.lengths.queries, band);
+        const int first_group_head = (head_part - kv_head * group_parts) * tiling.group_heads;
+        first_head = kv_head * job.group_size + first_group_head;
+        group_heads = lesser(tiling.group_heads, job.group_size - first_group_head);
+        rows = group_heads * tiling.tokens(sequence.lengths.queries, q_block);
 
-        const BandKeys keys = tiling.band_keys(job.rules, sequence.lengths, band);
+        const QueryBlockKeys keys = tiling.q_block_keys(job.rules, sequence.lengths, q_block);
         first_key = static_cast<int>(keys.by_any.first);
         end_key = static_cast<int>(keys.by_any.end);
         first_common_key = static_cast<int>(keys.by_all.first);
@@ -55,9 +55,11 @@ struct Tile : Work {
     }
 
     TILEWISE_DEVICE int token_of(const jobs::Attention& job, int row) const {
-        return band * job.tiling.band_tokens + quotient(row, members);
+        return q_block * job.tiling.q_block_tokens + quotient(row, group_heads);
     }
-    TILEWISE_DEVICE int head_of(int row) const { return first_head + row - quotient(row, members) * members; }
+    TILEWISE_DEVICE int head_of(int row) const {
+        return first_head + row - quotient(row, group_heads) * group_heads;
+    }
 
     // A row of q, qv or out.
     TILEWISE_DEVICE std::byte* query_row(const jobs::View& view, int token, int head) const {

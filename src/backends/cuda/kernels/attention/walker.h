@@ -1,4 +1,4 @@
-// Walks a span's steps of keys, and skips those that are hidden.
+// Walks a KV split's steps of keys, and skips those that are hidden.
 #pragma once
 
 #include "backends/cuda/kernels/attention/tile.h"
@@ -38,10 +38,10 @@ TILEWISE_DEVICE Step step_at(const jobs::Attention& job, const Tile& tile, int i
     Step step{step_bits<kKeys>(tile.first_key, tile.end_key, start),
               step_bits<kKeys>(tile.first_common_key, tile.end_common_key, start), start};
     const jobs::Marks& marks = job.marks;
-    if (marks.bands != nullptr) {
-        const jobs::Mark mark =
-            marks.bands[marks.place(tile.batch, tile.first_head, tile.band, marks.band_count) +
-                        block_of(marks, start)];
+    if (marks.q_blocks != nullptr) {
+        const jobs::BlockKeys mark =
+            marks.q_blocks[marks.place(tile.batch, tile.first_head, tile.q_block, marks.q_block_count) +
+                           block_of(marks, start)];
         step.seen_by_any &= mark.seen_by_any >> (start % kBlockKeys);
         step.seen_by_all &= mark.seen_by_all >> (start % kBlockKeys);
         step.is_biased = mark.is_biased != 0;
@@ -56,15 +56,15 @@ TILEWISE_DEVICE Step step_at(const jobs::Attention& job, const Tile& tile, int i
 template <int kKeys>
 class Walker {
 public:
-    // Takes every `turns`th of the span's steps.
+    // Takes every `turns`th of the KV split's steps.
     TILEWISE_DEVICE Walker(const Tile& tile, int turn, int turns)
-        : next_(tile.first_key / kKeys + turn * tile.splits + tile.span),
+        : next_(tile.first_key / kKeys + turn * tile.splits + tile.kv_split),
           end_(tile.first_key < tile.end_key ? (tile.end_key - 1) / kKeys + 1 : 0),
           stride_(turns * tile.splits) {}
 
     TILEWISE_DEVICE Step next(const jobs::Attention& job, const Tile& tile) {
         // Each lane looks at one of the coming steps.
-        while (job.marks.bands != nullptr && next_ < end_) {
+        while (job.marks.q_blocks != nullptr && next_ < end_) {
             const int own = next_ + lane_index() * stride_;
             const uint32_t visible = ptx::ballot(own < end_ && step_at<kKeys>(job, tile, own).exists());
             next_ += (visible != 0 ? ptx::lowest_bit(visible) : kLanes) * stride_;

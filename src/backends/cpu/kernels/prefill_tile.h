@@ -1,18 +1,18 @@
 // The kernel for many rows, as in prefill.
 //
-// A chunk of K and V is turned into operands once, and then serves every strip of the tile. A strip's
+// A chunk of K and V is turned into operands once, and then serves every microtile of the tile. A microtile's
 // queries, scores and outputs stay in the first-level cache while the chunk streams past from the second, so
-// the kernel is bound by arithmetic. Each strip takes only the keys that its own tokens see.
+// the kernel is bound by arithmetic. Each microtile takes only the keys that its own tokens see.
 #pragma once
 
-#include "backends/cpu/kernels/span_reader.h"
-#include "backends/cpu/kernels/strip.h"
+#include "backends/cpu/kernels/microtile.h"
+#include "backends/cpu/kernels/split_reader.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-class TallTile {
+class PrefillTile {
 public:
-    TallTile(const SpanJob& job, Arena& arena)
+    PrefillTile(const SplitJob& job, Arena& arena)
         : job_(job),
           reader_(job, arena),
           key_operands_(job.op.qv ? Operands::floats : operands_for(job, job.op.k, job.op.q)),
@@ -30,23 +30,25 @@ public:
           out_(arena.take<Floats>(vectors_ * value_stride_)),
           maxima_(arena.take<Floats>(vectors_)),
           sums_(arena.take<Floats>(vectors_)),
-          scores_(arena.take<Floats>(int64_t{kMaxChunkKeys + kSpareSlots} * kStripVectors)) {}
+          scores_(arena.take<Floats>(int64_t{kMaxChunkKeys + kSpareSlots} * kMicrotileVectors)) {}
 
-    // Returns false if the span must be run again with `keeps_floats`.
+    // Returns false if the KV split must be run again with `keeps_floats`.
     bool run() {
         job_.plan.for_each_row(job_.op, job_.tile(), [&](int64_t row, int64_t /*place*/, RowIndex index) {
             indices_[row] = index;
         });
         prefetch_rows(job_.op.q, 0);
-        for_each_piece<kStripVectors>(vectors_, [&](int first, int vectors) { start_strip(first, vectors); });
+        for_each_piece<kMicrotileVectors>(vectors_,
+                                          [&](int first, int vectors) { start_microtile(first, vectors); });
         reader_.for_each_chunk([&](const KeyChunk& chunk, const KeyChunk& next) {
             widen(chunk);
             keys_ahead_ = prefetch(job_.op.k, next, chunk.count, key_route_);
             values_ahead_ = prefetch(job_.op.v, next, job_.op.value_size(), value_route_);
-            for_each_piece<kStripVectors>(
+            for_each_piece<kMicrotileVectors>(
                 vectors_, [&](int first, auto vectors) { attend<vectors.value>(chunk, first); });
         });
-        for_each_piece<kStripVectors>(vectors_, [&](int first, int vectors) { end_strip(first, vectors); });
+        for_each_piece<kMicrotileVectors>(vectors_,
+                                          [&](int first, int vectors) { end_microtile(first, vectors); });
         reader_.quarantine.spoil_poisoned_rows();
         return !reader_.has_given_up();
     }
@@ -89,7 +91,7 @@ private:
         return unit;
     }
 
-    void start_strip(int first, int vectors) {
+    void start_microtile(int first, int vectors) {
         for (int v = 0; v < vectors; ++v) {
             prefetch_rows(job_.op.q, first + v + 1);
             for (int lane = 0; lane < kLanes; ++lane) {
@@ -112,7 +114,7 @@ private:
         std::memset(out_ + first * value_stride_, 0, vectors * value_stride_ * sizeof(Floats));
     }
 
-    void end_strip(int first, int vectors) {
+    void end_microtile(int first, int vectors) {
         const RowStates& states = job_.states;
         for (int v = 0; v < vectors; ++v) {
             prefetch_rows(job_.op.out, first + v);
@@ -183,13 +185,13 @@ private:
         return coarse;
     }
 
-    // Starts on a cache's rows, to be done with them after a product of this many columns for each strip.
+    // Starts on a cache's rows, to be done with them after a product of this many columns for each microtile.
     Prefetcher prefetch(const Tensor& cache, const KeyChunk& chunk, int64_t columns, Route& route) const {
         RowPointers rows;
         find_rows(job_, cache, chunk, rows);
         route.trace(cache, job_.tile(), rows, chunk.count);
-        return {route, ceil_div(vectors_, kStripVectors) * columns / kTallColumns<kStripVectors> *
-                           kTallFetches * kCacheLine};
+        return {route, ceil_div(vectors_, kMicrotileVectors) * columns / kPrefillColumns<kMicrotileVectors> *
+                           kPrefillFetches * kCacheLine};
     }
 
     // Copies the rows of these slots, in order.
@@ -198,12 +200,12 @@ private:
         int count = 0;
         for (uint64_t rest = slots; rest != 0; rest &= rest - 1, ++count) {
             const int slot = std::countr_zero(rest);
-            strip_keys_.rows[count] = keys_.rows[slot];
-            strip_keys_.units[count] = keys_.units[slot];
-            strip_values_.rows[count >> pair_shift] = values_.rows[slot >> pair_shift];
-            strip_values_.units[count] = values_.units[slot];
+            microtile_keys_.rows[count] = keys_.rows[slot];
+            microtile_keys_.units[count] = keys_.units[slot];
+            microtile_values_.rows[count >> pair_shift] = values_.rows[slot >> pair_shift];
+            microtile_values_.units[count] = values_.units[slot];
         }
-        std::fill_n(&strip_keys_.rows[count], kSpareSlots, keys_.rows[0]);
+        std::fill_n(&microtile_keys_.rows[count], kSpareSlots, keys_.rows[0]);
     }
 
     // `slots` are those whose scores are in scores_.
@@ -247,24 +249,24 @@ private:
         if (scattered) gather(seen_by_any);
 
         with_operands(key_operands_, [&](auto operands) {
-            strip_scores<operands.value, Vectors>(queries_ + first * key_stride_, query_units_ + first,
-                                                  words_in(key_operands_, score_size(job_.op)),
-                                                  scattered ? strip_keys_ : keys_, count, scores_,
-                                                  keys_ahead_);
+            microtile_scores<operands.value, Vectors>(queries_ + first * key_stride_, query_units_ + first,
+                                                      words_in(key_operands_, score_size(job_.op)),
+                                                      scattered ? microtile_keys_ : keys_, count, scores_,
+                                                      keys_ahead_);
         });
         for (int i = 0; rules.capped() && i < count * Vectors; ++i) scores_[i] = rules.cap(scores_[i]);
         if (rules.adds_to_scores() || seen_by_all != seen_by_any) add_biases(first, Vectors, seen_by_any);
-        Floats decay[Vectors];
-        strip_softmax<Vectors>(scores_, count, maxima_ + first, sums_ + first, decay);
+        Floats rescale_factor[Vectors];
+        microtile_softmax<Vectors>(scores_, count, maxima_ + first, sums_ + first, rescale_factor);
         with_operands(value_operands_, [&](auto operands) {
-            strip_values<operands.value, Vectors>(scores_, scattered ? strip_values_ : values_, count, decay,
-                                                  job_.op.value_size(), out_ + first * value_stride_,
-                                                  values_ahead_);
+            microtile_values<operands.value, Vectors>(scores_, scattered ? microtile_values_ : values_, count,
+                                                      rescale_factor, job_.op.value_size(),
+                                                      out_ + first * value_stride_, values_ahead_);
         });
     }
 
-    const SpanJob& job_;
-    SpanReader reader_;
+    const SplitJob& job_;
+    SplitReader reader_;
     Operands key_operands_, value_operands_;
     int64_t rows_;
     int vectors_;
@@ -280,7 +282,7 @@ private:
     Floats* sums_;
     Floats* scores_;
     OperandRows keys_, values_;
-    OperandRows strip_keys_, strip_values_;
+    OperandRows microtile_keys_, microtile_values_;
     Route key_route_, value_route_;
     Prefetcher keys_ahead_, values_ahead_;
 };

@@ -1,13 +1,13 @@
-// The weight products' one kernel source. As kernels/all.h, it is compiled for each instruction set.
+// The matmuls' one kernel source. As kernels/all.h, it is compiled for each instruction set.
 #pragma once
 
-#include "backends/cpu/products/float_product.h"
-#include "backends/cpu/products/inputs.h"
-#include "backends/cpu/products/int8_product.h"
+#include "backends/cpu/matmul/float_matmul.h"
+#include "backends/cpu/matmul/inputs.h"
+#include "backends/cpu/matmul/int8_matmul.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-inline void multiply(const ProductJob& job) {
+inline void multiply(const MatmulJob& job) {
     if (is_float(job.op.weights.format)) return multiply_float_weights(job);
     with_decoded_format(job.op.weights.format, [&](auto format) {
         (job.tokens.size() <= kFewTokens ? multiply_few<format.value> : multiply_many<format.value>)(job);

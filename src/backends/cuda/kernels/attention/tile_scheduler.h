@@ -1,42 +1,42 @@
-// Deals the spans from the live lengths. Each warp does so for itself, a lane to a sequence, so no barrier
-// and no earlier launch is needed.
+// Deals the KV splits from the live lengths. Each warp does so for itself, a lane to a sequence, so no
+// barrier and no earlier launch is needed.
 #pragma once
 
 #include "backends/cuda/kernels/attention/sequence.h"
 
 namespace tilewise::cuda {
 
-// One span of one tile.
+// One KV split of one tile.
 struct Work {
     Sequence sequence;
     int batch;
     int tile;  // among the sequence's
-    int span, splits;
-    int first_state;  // the spans of the split tiles before this one
+    int kv_split, splits;
+    int first_state;  // the KV splits of the split tiles before this one
 };
 
-class Dealer {
+class TileScheduler {
 public:
     // Of the whole launch, once `find` has been called.
-    TILEWISE_DEVICE int64_t spans() const { return spans_; }
+    TILEWISE_DEVICE int64_t kv_splits() const { return kv_splits_; }
 
-    // `wanted` must not fall from call to call. Returns false if there is no such span.
+    // `wanted` must not fall from call to call. Returns false if there is no such KV split.
     TILEWISE_DEVICE bool find(const jobs::Attention& job, int64_t wanted, Work& work) {
         for (; first_batch_ < job.batches; first_batch_ += kLanes) {
             Sequence sequence{};
             const Load load = survey(job, first_batch_, sequence);
-            if (spans_ < 0) add_up(job, load);
-            if (wanted >= spans_) return false;
+            if (kv_splits_ < 0) add_up(job, load);
+            if (wanted >= kv_splits_) return false;
 
             const int splits = job.tiling.splits(load.steps, total_steps_);
-            const int64_t spans = load.tiles * splits;
-            const int states = splits > 1 ? static_cast<int>(spans) : 0;
-            const int64_t end = spans_before_ + running_sum(spans, lanes(job));
+            const int64_t kv_splits = load.tiles * splits;
+            const int states = splits > 1 ? static_cast<int>(kv_splits) : 0;
+            const int64_t end = kv_splits_before_ + running_sum(kv_splits, lanes(job));
             const int end_state = states_before_ + running_sum(states, lanes(job));
             if (const uint32_t owners = ptx::ballot(wanted < end); owners != 0) {
                 const int owner = ptx::lowest_bit(owners);
                 const auto owners_own = [=](int value) { return ptx::shuffle(value, owner); };
-                const int place = owners_own(static_cast<int>(wanted - (end - spans)));
+                const int place = owners_own(static_cast<int>(wanted - (end - kv_splits)));
                 const int count = owners_own(splits);
                 const SequenceLengths& lengths = sequence.lengths;
                 work = {{{owners_own(lengths.queries), owners_own(lengths.keys),
@@ -51,9 +51,9 @@ public:
                         count,
                         count > 1 ? owners_own(end_state - states) + place - place % count : 0};
                 // Only indices that change during the launch could go past it.
-                return count == 1 || work.first_state + count <= job.most_split_spans;
+                return count == 1 || work.first_state + count <= job.max_partial_states;
             }
-            spans_before_ = ptx::shuffle(end, kLanes - 1);
+            kv_splits_before_ = ptx::shuffle(end, kLanes - 1);
             states_before_ = ptx::shuffle(end_state, kLanes - 1);
         }
         return false;
@@ -84,16 +84,16 @@ private:
             }
             sum = ptx::shuffle(running_sum(sum, lanes(job)), lanes(job) - 1);
             if (pass == 0) total_steps_ = sum;
-            spans_ = sum;
+            kv_splits_ = sum;
         }
-        if (ptx::ballot(met_wrong) != 0 && !spoil_wrong_sequences(job)) spans_ = 0;
+        if (ptx::ballot(met_wrong) != 0 && !spoil_wrong_sequences(job)) kv_splits_ = 0;
         // Only indices that change during the launch could give so many.
-        if (spans_ > job.most_spans) spans_ = 0;
+        if (kv_splits_ > job.max_kv_splits) kv_splits_ = 0;
     }
 
-    int64_t spans_ = -1;
+    int64_t kv_splits_ = -1;
     int64_t total_steps_ = 0;
-    int64_t spans_before_ = 0;
+    int64_t kv_splits_before_ = 0;
     int states_before_ = 0;
     int first_batch_ = 0;
 };

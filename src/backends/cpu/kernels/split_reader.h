@@ -1,4 +1,4 @@
-// What the two tiles share: a span's queries, and its chunks of keys with the next one always known.
+// What the two tiles share: a KV split's queries, and its chunks of keys with the next one always known.
 #pragma once
 
 #include "backends/cpu/kernels/prefetcher.h"
@@ -7,9 +7,9 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-class SpanReader {
+class SplitReader {
 public:
-    SpanReader(const SpanJob& job, Arena& arena)
+    SplitReader(const SplitJob& job, Arena& arena)
         : rules(job, arena),
           quarantine(job, arena),
           key_panel(arena, job.op.k, score_size(job.op)),
@@ -32,7 +32,7 @@ public:
         return static_cast<float>(scale_ * job_.op.product_descale(row));
     }
 
-    // The span must start again in float32.
+    // The KV split must start again in float32.
     void give_up_shorts() { has_given_up_ = true; }
     bool has_given_up() const { return has_given_up_; }
 
@@ -74,7 +74,7 @@ private:
         return values + padded;
     }
 
-    const SpanJob& job_;
+    const SplitJob& job_;
     double scale_;
     KeyWalker walker_;
     std::array<KeyChunk, 2> chunks_;

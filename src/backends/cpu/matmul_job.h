@@ -1,4 +1,4 @@
-// What the driver of a weight product and its kernels hand each other.
+// What the driver of a matmul and its kernels hand each other.
 #pragma once
 
 #include <span>
@@ -33,24 +33,24 @@ struct TokenRow {
 };
 
 // A job has at most this many tokens, and starts at a multiple of this many outputs.
-constexpr int64_t kMostJobTokens = 256;
+constexpr int64_t kMaxJobTokens = 256;
 constexpr int64_t kPanelOutputs = 32;
 
 // Some outputs of one matrix, for some tokens.
-struct ProductJob {
+struct MatmulJob {
     const Matmul& op;
     int64_t matrix;
     int64_t first_output;
     int64_t end_output;
     std::span<const TokenRow> tokens;
-    std::byte* scratch;  // kProductScratchBytes, aligned to a cache line
+    std::byte* scratch;  // kMatmulScratchBytes, aligned to a cache line
 };
 
-constexpr int64_t kProductScratchBytes = 96 << 10;
+constexpr int64_t kMatmulScratchBytes = 96 << 10;
 
-struct ProductKernels {
+struct MatmulKernels {
     void (*prepare_inputs)(const Matmul& op, int64_t x_row, std::byte* prepared);
-    void (*multiply)(const ProductJob& job);
+    void (*multiply)(const MatmulJob& job);
 };
 
 }  // namespace tilewise::cpu

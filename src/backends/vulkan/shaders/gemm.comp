@@ -1,19 +1,19 @@
-// The weight product for many tokens: a panel of weights is decoded into shared memory once, and serves 32 of them.
+// The matmul for many tokens: a panel of weights is decoded into shared memory once, and serves 32 of them.
 #version 450
-#include "product.glsl"
+#include "matmul.glsl"
 #include "panel.glsl"
 
 void main() {
     open_group(kPanelRight);
     precise mat4 sums = mat4(0);
-    for (uint start = 0; start < product.x.size; start += kPanelDepth) {
+    for (uint start = 0; start < job.x.size; start += kPanelDepth) {
         const uint index = start + 4 * patch_quad;
         UNROLLED_FOR(turn, kPanelRight / 8) {
             const uint row = 8 * turn + thread / 16;
-            put_right(row, patch_quad, load_quad(kWeightLayout, product.weights, weight_row(row), index));
+            put_right(row, patch_quad, load_quad(kWeightLayout, job.weights, weight_row(row), index));
         }
         UNROLLED_FOR(turn, 4) {
-            put_left(patch_row + turn, patch_quad, load_quad(kInputLayout, product.x, token_rows(patch_row + turn).x, index));
+            put_left(patch_row + turn, patch_quad, load_quad(kInputLayout, job.x, token_rows(patch_row + turn).x, index));
         }
         barrier();
         [[dont_unroll]] for (uint which_half = 0; which_half < 2; ++which_half) {

@@ -1,4 +1,4 @@
-// The low tile, which is bound by memory: K and V go straight to registers, and neighbouring threads read
+// The decode kernel, which is bound by memory: K and V go straight to registers, and neighbouring threads read
 // neighbouring quads.
 #version 450
 #include "attention.glsl"
@@ -52,7 +52,7 @@ void sum_values() {
         }
     }
     [[unroll]] for (uint row = 0; row < kRows; ++row) {
-        precise vec4 total = fma(sums[row], vec4(decays[row]), added[row]);
+        precise vec4 total = fma(sums[row], vec4(rescale[row]), added[row]);
         sums[row] = total;
     }
     barrier();
@@ -75,5 +75,5 @@ void store_sums() {
 
 void main() {
     [[unroll]] for (uint row = 0; row < kRows; ++row) sums[row] = vec4(0);
-    walk_leg();
+    walk_segment();
 }

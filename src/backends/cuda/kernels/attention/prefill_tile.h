@@ -1,5 +1,5 @@
-// The tall tile: each warp has 16 rows, and all share blocks of 64 keys. V is on its way while the scores are
-// computed, and the next K while the values are summed. `Products` has the matrix instructions.
+// The prefill kernel: each warp has 16 rows, and all share blocks of 64 keys. V is on its way while the
+// scores are computed, and the next K while the values are summed. `Products` has the matrix instructions.
 #pragma once
 
 #include "backends/cuda/kernels/attention/attend.h"
@@ -31,7 +31,7 @@ constexpr int kGroupRows = 4 * jobs::kWarpRows;
 
 // K, V, and a Q for each group of warps, in that order. All have the same size.
 template <int kWidth>
-struct TallMatrices {
+struct PrefillMatrices {
     static constexpr int kMatrixBytes = kBlockKeys * 2 * kWidth;
 
     static TILEWISE_DEVICE std::byte* keys() { return ptx::shared_memory(); }
@@ -40,10 +40,10 @@ struct TallMatrices {
 };
 
 template <Format kHalf, int kSize, class Products>
-class TallTile {
+class PrefillTile {
 public:
     static constexpr int kWidth = kSize;
-    static constexpr bool kIsLow = false;
+    static constexpr bool kIsDecode = false;
     static constexpr bool kIsNarrow = kHalf == Format::f16;
 
     static TILEWISE_DEVICE States walk(const jobs::Attention& job, const Tile& tile) {
@@ -60,7 +60,7 @@ public:
         Fragment sums[kPanels]{};
 
         while (step.exists()) {
-            settle(job, job.k, Matrices::keys(), key_scales<kHalf>(job), false);
+            wait_and_convert(job, job.k, Matrices::keys(), key_scales<kHalf>(job), false);
             ptx::sync_block();
             fetch(job, tile, job.v, Matrices::values(), slot);
             const Step next = walker.next(job, tile);
@@ -70,14 +70,14 @@ public:
             Weights weights{};
             if (computes) {
                 Fragment scores{};
-                float decays[2];
+                float rescale[2];
                 Products::score_keys(job, scores);
-                softmax.template weigh<kHalf>(job, tile, step, scores, decays);
+                softmax.template weigh<kHalf>(job, tile, step, scores, rescale);
                 pack_weights(scores, weights);
-                shrink(decays, sums);
+                shrink(rescale, sums);
             }
 
-            settle(job, job.v, Matrices::values(), nullptr, step.differs_by_row());
+            wait_and_convert(job, job.v, Matrices::values(), nullptr, step.differs_by_row());
             ptx::sync_block();
             if (next_block >= 0) fetch(job, tile, job.k, Matrices::keys(), slot);
             if (step.differs_by_row()) softmax.spoil(notes_of(job).spoiled_keys);
@@ -92,7 +92,7 @@ public:
 
 private:
     static constexpr int kPanels = kWidth / kPanelValues;
-    using Matrices = TallMatrices<kWidth>;
+    using Matrices = PrefillMatrices<kWidth>;
     using Rows = CacheRows<kHalf, kWidth, kBlockKeys>;
 
     static TILEWISE_DEVICE int own_row(const jobs::Attention& job, int h) {
@@ -115,8 +115,8 @@ private:
     }
 
     // Waits for the warp's rows, and makes them fit to multiply. A barrier must follow.
-    static TILEWISE_DEVICE void settle(const jobs::Attention& job, const jobs::View& cache, std::byte* matrix,
-                                       float* scales, bool quarantines) {
+    static TILEWISE_DEVICE void wait_and_convert(const jobs::Attention& job, const jobs::View& cache,
+                                                 std::byte* matrix, float* scales, bool quarantines) {
         ptx::wait_for_copies<0>();
         if (cache.format != kHalf || quarantines) ptx::sync_warp();
         if (cache.format != kHalf) own_rows(matrix).widen(cache.format, scales);
@@ -137,12 +137,12 @@ private:
         }
     }
 
-    static TILEWISE_DEVICE void shrink(const float (&decays)[2], Fragment (&sums)[kPanels]) {
+    static TILEWISE_DEVICE void shrink(const float (&rescale)[2], Fragment (&sums)[kPanels]) {
         // After the first blocks, a row's highest score seldom changes.
-        if (ptx::ballot(decays[0] != 1 || decays[1] != 1) == 0) return;
+        if (ptx::ballot(rescale[0] != 1 || rescale[1] != 1) == 0) return;
         TILEWISE_UNROLL
         for (int cell = 0; cell < kPanels * 32; ++cell)
-            sums[cell / 32][cell / 4 % 8][cell % 4] *= decays[cell % 4 / 2];
+            sums[cell / 32][cell / 4 % 8][cell % 4] *= rescale[cell % 4 / 2];
     }
 
     // They go where the matrices were.

@@ -4,7 +4,7 @@ namespace tilewise::cuda {
 namespace {
 
 // Only the matrices that some row goes through are copied, and the experts are numbered anew.
-void upload_weights(const Matmul& op, Queue& queue, jobs::Product& job) {
+void upload_weights(const Matmul& op, Queue& queue, jobs::Matmul& job) {
     std::vector<int64_t> chosen(op.experts ? op.rows() : 1);
     for (int64_t row = 0; row < std::ssize(chosen); ++row) chosen[row] = op.matrix_of(row);
     std::ranges::sort(chosen);
@@ -33,21 +33,21 @@ void upload_weights(const Matmul& op, Queue& queue, jobs::Product& job) {
 void encode(const Matmul& op, Queue& queue) {
     if (op.out.empty()) return;
     Output out(queue, op.out);
-    jobs::Product job{.x = input_view(queue, op.x),
-                      .out = out.view(),
-                      .fault = queue.fault_sink(),
-                      .matrices = narrow(op.matrices()),
-                      .tokens = narrow(op.out.shape[1]),
-                      .choices = narrow(op.out.shape[2])};
+    jobs::Matmul job{.x = input_view(queue, op.x),
+                     .out = out.view(),
+                     .fault = queue.fault_sink(),
+                     .matrices = narrow(op.matrices()),
+                     .tokens = narrow(op.out.shape[1]),
+                     .choices = narrow(op.out.shape[2])};
     if (op.weights.buffer == nullptr) {
         upload_weights(op, queue, job);
     } else {
         job.weights = view_of(op.weights);
         job.experts = input_indices(queue, op.experts);
     }
-    const int64_t groups = op.experts ? op.rows() : ceil_div(op.rows(), jobs::kProductTokens);
-    queue.launch({"product"}, job,
-                 ceil_div(groups * ceil_div(op.outputs(), jobs::kProductOutputs), kOpThreads / kLanes));
+    const int64_t groups = op.experts ? op.rows() : ceil_div(op.rows(), jobs::kMatmulTokens);
+    queue.launch({"matmul"}, job,
+                 ceil_div(groups * ceil_div(op.outputs(), jobs::kMatmulOutputs), kOpThreads / kLanes));
     out.deliver();
 }
 

@@ -1,7 +1,7 @@
-// The arithmetic of one strip of the tall tile over one chunk. The rows lie in the lanes, so K needs no
-// transposition and the softmax no sums across lanes.
+// The arithmetic of one microtile of the prefill kernel over one chunk. The rows lie in the lanes, so K needs
+// no transposition and the softmax no sums across lanes.
 //
-// Arrays of a strip are [index][vector], where the index runs over the head size or the keys.
+// Arrays of a microtile are [index][vector], where the index runs over the head size or the keys.
 #pragma once
 
 #include "backends/cpu/kernels/operands.h"
@@ -10,15 +10,15 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-constexpr int kStripVectors = 3;
-constexpr int kStripRows = kStripVectors * kLanes;
+constexpr int kMicrotileVectors = 3;
+constexpr int kMicrotileRows = kMicrotileVectors * kLanes;
 
-// The keys, or the values of a V row, that a strip of this many vectors takes at once.
+// The keys, or the values of a V row, that a microtile of this many vectors takes at once.
 template <int Vectors>
-constexpr int kTallColumns = 8 * Vectors <= kAccumulators ? 8 : 4;
+constexpr int kPrefillColumns = 8 * Vectors <= kAccumulators ? 8 : 4;
 
-// Lines to prefetch for each register tile: enough to bring in the next chunk within a few strips.
-constexpr int kTallFetches = kLanes;
+// Lines to prefetch for each register tile: enough to bring in the next chunk within a few microtiles.
+constexpr int kPrefillFetches = kLanes;
 
 // Rows of K or V, as operands. Where V is in pairs, a row serves two keys.
 struct OperandRows {
@@ -34,7 +34,7 @@ struct OperandRows {
 template <Operands O, int Vectors, int Columns, class Scalar>
 TILEWISE_INLINE void outer_products(int64_t depth, Scalar scalar, const Floats* lanes,
                                     SumOf<O> (&sums)[Columns][Vectors], Prefetcher& ahead) {
-    for (int line = 0; line < kTallFetches; ++line) ahead.fetch<kCacheLine>();
+    for (int line = 0; line < kPrefillFetches; ++line) ahead.fetch<kCacheLine>();
     TILEWISE_PRAGMA(GCC unroll 2)
     for (int64_t i = 0; i < depth; ++i, lanes += Vectors) {
         TILEWISE_UNROLL
@@ -53,9 +53,10 @@ TILEWISE_INLINE void outer_products(int64_t depth, Scalar scalar, const Floats* 
 }
 
 template <Operands O, int Vectors>
-[[gnu::noinline]] void strip_scores(const Floats* queries, const Floats* query_units, int64_t words,
-                                    const OperandRows& keys, int count, Floats* scores, Prefetcher& ahead) {
-    constexpr int kKeys = kTallColumns<Vectors>;
+[[gnu::noinline]] void microtile_scores(const Floats* queries, const Floats* query_units, int64_t words,
+                                        const OperandRows& keys, int count, Floats* scores,
+                                        Prefetcher& ahead) {
+    constexpr int kKeys = kPrefillColumns<Vectors>;
     for (int first = 0; first < count; first += kKeys) {
         SumOf<O> sums[kKeys][Vectors] = {};
         outer_products<O>(
@@ -75,7 +76,8 @@ template <Operands O, int Vectors>
 
 // Turns scores into weights, and gives the factor by which earlier outputs shrink.
 template <int Vectors>
-[[gnu::noinline]] void strip_softmax(Floats* scores, int count, Floats* maxima, Floats* sums, Floats* decay) {
+[[gnu::noinline]] void microtile_softmax(Floats* scores, int count, Floats* maxima, Floats* sums,
+                                         Floats* rescale_factor) {
     Floats top[Vectors];
     Floats sum[Vectors] = {};
     TILEWISE_UNROLL
@@ -94,8 +96,8 @@ template <int Vectors>
     }
     TILEWISE_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-        decay[v] = weight_of(maxima[v] - top[v]);
-        sums[v] = sums[v] * decay[v] + sum[v];
+        rescale_factor[v] = weight_of(maxima[v] - top[v]);
+        sums[v] = sums[v] * rescale_factor[v] + sum[v];
         maxima[v] = top[v];
     }
 }
@@ -117,7 +119,7 @@ TILEWISE_INLINE void pair_weights(Floats* weights, const OperandRows& values, in
         }
         TILEWISE_UNROLL
         for (int v = 0; v < Vectors; ++v) {
-            units[v] = max(top[v] * (1 / kMostShort), sum[v] * (1 / kMostWeightSum));
+            units[v] = max(top[v] * (1 / kMaxShort), sum[v] * (1 / kMaxWeightSum));
             factors[v] = per_unit(units[v]);
         }
     }
@@ -133,9 +135,10 @@ TILEWISE_INLINE void pair_weights(Floats* weights, const OperandRows& values, in
 }
 
 template <Operands O, int Vectors>
-[[gnu::noinline]] void strip_values(Floats* weights, const OperandRows& values, int count,
-                                    const Floats* decay, int64_t size, Floats* out, Prefetcher& ahead) {
-    constexpr int kValues = kTallColumns<Vectors>;
+[[gnu::noinline]] void microtile_values(Floats* weights, const OperandRows& values, int count,
+                                        const Floats* rescale_factor, int64_t size, Floats* out,
+                                        Prefetcher& ahead) {
+    constexpr int kValues = kPrefillColumns<Vectors>;
     Floats units[Vectors];
     if constexpr (O != Operands::floats) pair_weights<O, Vectors>(weights, values, count, units);
     for (int64_t first = 0; first < size; first += kValues) {
@@ -150,7 +153,7 @@ template <Operands O, int Vectors>
                 Floats sum = __builtin_convertvector(sums[i][v], Floats);
                 if constexpr (O == Operands::shorts) sum *= units[v];
                 Floats& total = out[(first + i) * Vectors + v];
-                total = total * decay[v] + sum;
+                total = total * rescale_factor[v] + sum;
             }
         }
     }

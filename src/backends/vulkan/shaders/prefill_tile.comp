@@ -1,4 +1,4 @@
-// The tall tile in plain float32 arithmetic, for any device and cache.
+// The prefill kernel in plain float32 arithmetic, for any device and cache.
 #version 450
 #include "attention.glsl"
 #include "panel.glsl"
@@ -18,4 +18,4 @@ void store_scores() {
     [[unroll]] for (uint row = 0; row < 4; ++row) put_left(patch_row + row, patch_quad, patch_scores[row]);
 }
 
-#include "tall.glsl"
+#include "prefill.glsl"

@@ -1,10 +1,10 @@
-// The low tile's two products for q8_0 and q4_0, whose codes are multiplied as int16 and never widened to
-// floats. Queries and weights keep 15 bits of the largest in their row.
+// The decode kernel's two products for q8_0 and q4_0, whose codes are multiplied as int16 and never widened
+// to floats. Queries and weights keep 15 bits of the largest in their row.
 #pragma once
 
-#include "backends/cpu/kernels/low_floats.h"
+#include "backends/cpu/kernels/decode_floats.h"
 #include "backends/cpu/kernels/operands.h"
-#include "backends/cpu/products/decoders.h"
+#include "backends/cpu/matmul/decoders.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
@@ -26,7 +26,7 @@ TILEWISE_INLINE Words level_of_field(Words codes, int field) {
 // for. Returns whether that is fine enough.
 template <Format F>
 bool round_query(float* query, int64_t size) {
-    const Floats unit = largest_in(query, size) / kMostShort;
+    const Floats unit = largest_in(query, size) / kMaxShort;
     const Floats factor = per_unit(unit);
     const bool is_fine = !has_faint_block(query, size, unit[0]);
     for (int64_t first = 0; first < size; first += kQuantBlock) {
@@ -108,14 +108,14 @@ public:
         uint64_t faint = 0;
         for (int slot = 0; slot < kMaxChunkKeys; slot += kLanes) {
             Floats largest{};
-            Floats least = splat(kInfinity);
+            Floats minimum = splat(kInfinity);
             for (int64_t block = 0; block < blocks; ++block) {
                 const Floats scale = abs(of(block, slot));
                 largest = larger_magnitude(largest, scale);
-                least = select(scale > 0, min(scale, least), least);
+                minimum = select(scale > 0, min(scale, minimum), minimum);
             }
             largest_[slot / kLanes] = largest;
-            faint |= lane_bits((least * (kMostShort / kLeastBlockLevels) < largest) & (largest < kInfinity))
+            faint |= lane_bits((minimum * (kMaxShort / kMinBlockLevels) < largest) & (largest < kInfinity))
                      << slot;
         }
         return faint;
@@ -131,7 +131,7 @@ public:
         TILEWISE_UNROLL
         for (int slot = 0; slot < kMaxChunkKeys; slot += kLanes)
             largest = larger_magnitude(largest, load(weights + slot) * largest_[slot / kLanes]);
-        const Floats unit = largest_lane(largest) * (1 / kMostShort);
+        const Floats unit = largest_lane(largest) * (1 / kMaxShort);
         const Floats factor = per_unit(unit);
         TILEWISE_UNROLL
         for (int slot = 0; slot < kMaxChunkKeys; slot += kLanes)

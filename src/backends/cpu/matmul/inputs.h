@@ -2,21 +2,21 @@
 #pragma once
 
 #include "backends/cpu/kernels/widen.h"
-#include "backends/cpu/products/decoders.h"
+#include "backends/cpu/matmul/decoders.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
 inline void round_block(const float* values, const Coding& coding, int zero_code, InputBlock& block) {
     constexpr int kVectors = kQuantBlock / kLanes;
     // As integers, so that a NaN is the largest and spoils the scale.
-    Ints tops{};
+    Ints row_max{};
     TILEWISE_UNROLL
     for (int64_t v = 0; v < kVectors; ++v) {
         const auto magnitude = Ints(abs(load(values + v * kLanes)));
-        tops = tops > magnitude ? tops : magnitude;
+        row_max = row_max > magnitude ? row_max : magnitude;
     }
     int32_t top = 0;
-    for (int lane = 0; lane < kLanes; ++lane) top = std::max(top, tops[lane]);
+    for (int lane = 0; lane < kLanes; ++lane) top = std::max(top, row_max[lane]);
     const auto largest = std::bit_cast<float>(top);
     const bool usable = largest > 0x1p-120F && largest < kInfinity;
     const float inverse = usable ? 127 / largest : 0;

@@ -1,16 +1,16 @@
-// The low tile's two products for caches of floats, which are widened in registers. The lanes run along the
-// head size, so none is wasted on a missing row.
+// The decode kernel's two products for caches of floats, which are widened in registers. The lanes run along
+// the head size, so none is wasted on a missing row.
 #pragma once
 
 #include "backends/cpu/kernels/prefetcher.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-constexpr int kLowRegisterRows = 6;
+constexpr int kDecodeRegisterRows = 6;
 
 // The keys, or the vectors of V, that a register tile of this many rows takes at once.
 template <int Rows>
-constexpr int kLowColumns = std::min(kAccumulators / Rows, 4);
+constexpr int kDecodeColumns = std::min(kAccumulators / Rows, 4);
 
 // Calls step(i) for each i below `steps`, and prefetches as many bytes as the steps read.
 template <int64_t StepBytes, class Step>
@@ -35,7 +35,7 @@ TILEWISE_INLINE void for_each_step(int64_t steps, Prefetcher& ahead, Step step) 
 template <Format F, int Rows>
 [[gnu::noinline]] void float_scores(RowsOfFloats queries, HeadRows keys, float* scores,
                                     Prefetcher& prefetcher) {
-    constexpr int kKeys = std::bit_floor(unsigned{kLowColumns<Rows>});
+    constexpr int kKeys = std::bit_floor(unsigned{kDecodeColumns<Rows>});
     constexpr int kTiles = kLanes / kKeys;
     const int64_t vectors = keys.size / kLanes;
     Prefetcher ahead = prefetcher;
@@ -99,7 +99,7 @@ template <Format F, int Rows, int Vectors>
 
 template <Format F, int Rows>
 void add_float_values(const float* weights, HeadRows values, RowsOfFloats out, Prefetcher& ahead) {
-    for_each_piece<kLowColumns<Rows>>(
+    for_each_piece<kDecodeColumns<Rows>>(
         static_cast<int>(values.size / kLanes), [&](int64_t first, auto vectors) {
             add_float_columns<F, Rows, vectors.value>(weights, values, first * kLanes, out, ahead);
         });

@@ -7,10 +7,10 @@
 namespace tilewise::cuda {
 
 template <Format kHalf, int kSize>
-class LowTile {
+class DecodeTile {
 public:
     static constexpr int kWidth = kSize;
-    static constexpr bool kIsLow = true;
+    static constexpr bool kIsDecode = true;
     static constexpr bool kIsNarrow = kHalf == Format::f16;
 
     static TILEWISE_DEVICE States walk(const jobs::Attention& job, const Tile& tile) {
@@ -33,7 +33,7 @@ public:
             shift_in(slots, {});
         }
 
-        prepare_queries<kHalf, kWidth, 1, jobs::kLowRows>(job, tile, ptx::shared_memory(), 0);
+        prepare_queries<kHalf, kWidth, 1, jobs::kDecodeRows>(job, tile, ptx::shared_memory(), 0);
         ptx::sync_block();
         // The fetches above may have said so before the note was cleared.
         if (met_wrong_page) notes_of(job).met_wrong_page = 1;
@@ -45,14 +45,14 @@ public:
         for (int stage = 0; steps[0].exists(); stage = stage + 1 < kStages ? stage + 1 : 0) {
             ptx::wait_for_copies<kStages - 1>();
             ptx::sync_warp();
-            const uint32_t spoiled = settle(job, steps[0], stage);
+            const uint32_t spoiled = wait_and_convert(job, steps[0], stage);
 
             float scores[4]{};
-            float decays[2];
+            float rescale[2];
             score_keys(job, keys_in(stage).matrix, scores);
-            softmax.template weigh<kHalf>(job, tile, steps[0], scores, decays);
+            softmax.template weigh<kHalf>(job, tile, steps[0], scores, rescale);
             softmax.spoil(spoiled);
-            sum_values(values_in(stage).matrix, scores, decays, sums);
+            sum_values(values_in(stage).matrix, scores, rescale, sums);
 
             ptx::sync_warp();
             fetch(job, tile, slots[0], stage);
@@ -63,11 +63,11 @@ public:
     }
 
 private:
-    static constexpr int kStepKeys = jobs::kLowStepKeys;
-    static constexpr int kStages = jobs::low_stages(kWidth);
+    static constexpr int kStepKeys = jobs::kDecodeStepKeys;
+    static constexpr int kStages = jobs::decode_stages(kWidth);
     using Layout = TwoKeys<kStepKeys / 2>;
     using Rows = CacheRows<kHalf, kWidth, kStepKeys>;
-    static constexpr int kQueryBytes = jobs::kLowRows * Rows::kRowBytes;
+    static constexpr int kQueryBytes = jobs::kDecodeRows * Rows::kRowBytes;
     static constexpr int kRingBytes = 2 * kStages * Rows::kMatrixBytes;
 
     static TILEWISE_DEVICE std::byte* ring() {
@@ -95,7 +95,8 @@ private:
     }
 
     // Makes a stage that has landed fit to multiply, and returns the keys that were quarantined.
-    static TILEWISE_DEVICE uint32_t settle(const jobs::Attention& job, const Step& step, int stage) {
+    static TILEWISE_DEVICE uint32_t wait_and_convert(const jobs::Attention& job, const Step& step,
+                                                     int stage) {
         if (job.k.format == kHalf && job.v.format == kHalf && !step.differs_by_row()) return 0;
         if (job.k.format != kHalf) keys_in(stage).widen(job.k.format, own_scales(job));
         if (job.v.format != kHalf) values_in(stage).widen(job.v.format, nullptr);
@@ -107,7 +108,7 @@ private:
     static TILEWISE_DEVICE void score_keys(const jobs::Attention& job, const std::byte* keys,
                                            float (&scores)[4]) {
         const int lane = lane_index();
-        const int query_start = panel_offset(jobs::kLowRows, lane % 8, lane / 8 * kChunkBytes);
+        const int query_start = panel_offset(jobs::kDecodeRows, lane % 8, lane / 8 * kChunkBytes);
         const int key_start = panel_offset(kStepKeys, lane % 16, lane / 16 * kChunkBytes);
         const float* scales = own_scales(job);
         TILEWISE_UNROLL
@@ -117,8 +118,8 @@ private:
             uint32_t queries[4];
             ptx::load_matrices(first_half, keys + moved_along(key_start, kStepKeys, 64 * block));
             ptx::load_matrices(second_half, keys + moved_along(key_start, kStepKeys, 64 * block + 32));
-            ptx::load_matrices(queries,
-                               ptx::shared_memory() + moved_along(query_start, jobs::kLowRows, 64 * block));
+            ptx::load_matrices(
+                queries, ptx::shared_memory() + moved_along(query_start, jobs::kDecodeRows, 64 * block));
             float dots[4]{};
             ptx::mma<kHalf>(dots, first_half, queries[0], queries[1]);
             ptx::mma<kHalf>(dots, second_half, queries[2], queries[3]);
@@ -132,7 +133,7 @@ private:
     }
 
     static TILEWISE_DEVICE void sum_values(const std::byte* values, const float (&weights)[4],
-                                           const float (&decays)[2], float (&sums)[kWidth / 16][4]) {
+                                           const float (&rescale)[2], float (&sums)[kWidth / 16][4]) {
         const int lane = lane_index();
         const int start = panel_offset(kStepKeys, lane % 8 + lane / 16 * 8, lane / 8 % 2 * kChunkBytes);
         const uint32_t early = ptx::transpose_matrix(ptx::pack<kHalf>(weights[0], weights[1]));
@@ -141,12 +142,12 @@ private:
         for (int group = 0; group < kWidth / 16; ++group) {
             uint32_t parts[4];
             ptx::load_transposed_matrices(parts, values + moved_along(start, kStepKeys, 32 * group));
-            // An MMA rounds toward zero, which would add up over a long span.
+            // An MMA rounds toward zero, which would add up over a long KV split.
             float added[4]{};
             ptx::mma<kHalf>(added, parts, early, late);
             TILEWISE_UNROLL
             for (int cell = 0; cell < 4; ++cell)
-                sums[group][cell] = fmaf(sums[group][cell], decays[cell % 2], added[cell]);
+                sums[group][cell] = fmaf(sums[group][cell], rescale[cell % 2], added[cell]);
         }
     }
 
@@ -172,6 +173,6 @@ private:
     }
 };
 
-TILEWISE_MATRIX_KERNELS(low_tile, LowTile, jobs::kLowThreads)
+TILEWISE_MATRIX_KERNELS(decode_tile, DecodeTile, jobs::kDecodeThreads)
 
 }  // namespace tilewise::cuda

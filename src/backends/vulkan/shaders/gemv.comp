@@ -1,7 +1,7 @@
-// The weight product for a few tokens, which is bound by memory. A team takes two rows of weights, and each of its
+// The matmul for a few tokens, which is bound by memory. A team takes two rows of weights, and each of its
 // lanes 32 inputs at a time.
 #version 450
-#include "product.glsl"
+#include "matmul.glsl"
 
 #define kTokens kExtent
 
@@ -17,15 +17,15 @@ void main() {
         sums[token] = vec2(0);
     }
 
-    for (uint start = 0; start < product.x.size; start += 32 * kTeam) {
+    for (uint start = 0; start < job.x.size; start += 32 * kTeam) {
         precise vec2 parts[kTokens];
         [[unroll]] for (uint token = 0; token < kTokens; ++token) parts[token] = vec2(0);
         UNROLLED_FOR(quad, 8) {
             const uint index = start + 32 * lane + 4 * quad;
-            const vec4 first = load_quad(kWeightLayout, product.weights, rows[0], index);
-            const vec4 second = load_quad(kWeightLayout, product.weights, rows[1], index);
+            const vec4 first = load_quad(kWeightLayout, job.weights, rows[0], index);
+            const vec4 second = load_quad(kWeightLayout, job.weights, rows[1], index);
             [[unroll]] for (uint token = 0; token < kTokens; ++token) {
-                const vec4 x = load_quad(kInputLayout, product.x, inputs[token], index);
+                const vec4 x = load_quad(kInputLayout, job.x, inputs[token], index);
                 [[unroll]] for (uint i = 0; i < 4; ++i) parts[token] = fma(vec2(x[i]), vec2(first[i], second[i]), parts[token]);
             }
         }

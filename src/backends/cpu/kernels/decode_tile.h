@@ -5,13 +5,13 @@
 // chunk's K while V is summed, each in memory order across all the tile's KV heads.
 #pragma once
 
-#include "backends/cpu/kernels/low_codes.h"
-#include "backends/cpu/kernels/span_reader.h"
+#include "backends/cpu/kernels/decode_codes.h"
+#include "backends/cpu/kernels/split_reader.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-// From about three full vectors of rows, the tall tile is faster.
-constexpr int kLowTileRows = 2 * kLanes + 8;
+// From about three full vectors of rows, the prefill kernel is faster.
+constexpr int kDecodeTileRows = 2 * kLanes + 8;
 
 // A fixed shuffle of a full chunk. One head's rows, read in order, lie a constant stride apart. The
 // processor's own prefetcher would follow that stride, into memory that is not needed yet or at all, and hold
@@ -28,18 +28,18 @@ constexpr auto kShuffledSlots = [] {
 }();
 
 template <class Body>
-TILEWISE_INLINE void with_low_format(Format format, Body&& body) {
+TILEWISE_INLINE void with_decode_format(Format format, Body&& body) {
     with_format<Format::f16, Format::bf16, Format::f32, Format::q8_0, Format::q4_0>(format, body);
 }
 
-// K or V, as the low tile reads it.
-struct LowCache {
-    LowCache(const SpanJob& job, const Tensor& cache, int64_t values)
+// K or V, as the decode kernel reads it.
+struct DecodeCache {
+    DecodeCache(const SplitJob& job, const Tensor& cache, int64_t values)
         : tensor(cache), size(round_up(values, kLanes)) {
         const bool joined = job.op.qv && &cache == &job.op.k;
         if (!is_float(cache.format) && !may_round_to_shorts(job, cache)) return;
         if (joined || !cache.has_packed_rows() || values != size) return;
-        with_low_format(cache.format, [&](auto known) { in_place = true, format = known; });
+        with_decode_format(cache.format, [&](auto known) { in_place = true, format = known; });
     }
 
     const Tensor& tensor;
@@ -49,9 +49,9 @@ struct LowCache {
     RowPointers rows;  // of the tile's first head
 };
 
-class LowTile {
+class DecodeTile {
 public:
-    LowTile(const SpanJob& job, Arena& arena)
+    DecodeTile(const SplitJob& job, Arena& arena)
         : job_(job),
           tile_(job.tile()),
           reader_(job, arena),
@@ -65,7 +65,7 @@ public:
           values_(job, job.op.v, job.op.value_size()),
           value_scales_(arena, job.op.v) {}
 
-    // Returns false if the span must be run again with `keeps_floats`.
+    // Returns false if the KV split must be run again with `keeps_floats`.
     bool run() {
         start_rows();
         bool first = true;
@@ -99,7 +99,7 @@ private:
     }
 
     // Also makes the rows the route to prefetch.
-    void find(LowCache& cache, const KeyChunk& chunk) {
+    void find(DecodeCache& cache, const KeyChunk& chunk) {
         find_rows(job_, cache.tensor, chunk, cache.rows);
         route_.trace(cache.tensor, tile_, cache.rows, chunk.count);
         route_.start_page_walks();
@@ -112,19 +112,19 @@ private:
     }
 
     // Spreads the route over the product with `used`.
-    void prefetch_during(const LowCache& used, const KeyChunk& chunk) {
-        const int64_t passes = ceil_div(head_rows_, kLowRegisterRows);
+    void prefetch_during(const DecodeCache& used, const KeyChunk& chunk) {
+        const int64_t passes = ceil_div(head_rows_, kDecodeRegisterRows);
         ahead_ = {route_, passes * tile_.kv_heads * chunk.count * packed_bytes(used.format, used.size)};
     }
 
     // A copy that a panel or the quarantine may change.
-    RowPointers& own_rows(const LowCache& cache, int64_t head) {
+    RowPointers& own_rows(const DecodeCache& cache, int64_t head) {
         const int64_t offset = head * cache.tensor.stride[2];
         for (size_t slot = 0; slot < own_rows_.size(); ++slot) own_rows_[slot] = cache.rows[slot] + offset;
         return own_rows_;
     }
 
-    HeadRows rows_of_head(const LowCache& cache, const Panel& panel, int count, int64_t head, bool own) {
+    HeadRows rows_of_head(const DecodeCache& cache, const Panel& panel, int count, int64_t head, bool own) {
         if (cache.in_place && !own)
             return {cache.rows.data(), head * cache.tensor.stride[2], count, cache.size};
         RowPointers& rows = own_rows(cache, head);
@@ -135,10 +135,10 @@ private:
     void weigh_keys(const KeyChunk& chunk, int64_t head) {
         if (job_.op.qv) reader_.key_panel.widen_beside(job_.op.v, own_rows(values_, head), chunk.count);
         const HeadRows keys = rows_of_head(keys_, reader_.key_panel, chunk.count, head, false);
-        for_each_piece<kLowRegisterRows>(head_rows_, [&](int start, auto rows) {
+        for_each_piece<kDecodeRegisterRows>(head_rows_, [&](int start, auto rows) {
             const int64_t row = head * head_rows_ + start;
             float* scores = weights_ + row * kMaxChunkKeys;
-            with_low_format(keys_.format, [&](auto format) {
+            with_decode_format(keys_.format, [&](auto format) {
                 if constexpr (is_float(format.value)) {
                     float_scores<format.value, decltype(rows)::value>(queries_.from(row), keys, scores,
                                                                       ahead_);
@@ -191,21 +191,22 @@ private:
     }
 
     void raise_max(int64_t row, float top) {
-        const Floats decay = weight_of(splat(job_.states.max[row] - top));
+        const Floats rescale_factor = weight_of(splat(job_.states.max[row] - top));
         job_.states.max[row] = top;
-        sums_[row] *= decay;
-        for (int64_t i = 0; i < out_.stride; i += kLanes) store(out_[row] + i, load(out_[row] + i) * decay);
+        sums_[row] *= rescale_factor;
+        for (int64_t i = 0; i < out_.stride; i += kLanes)
+            store(out_[row] + i, load(out_[row] + i) * rescale_factor);
     }
 
     void add_values(const KeyChunk& chunk, int64_t head) {
         const HeadRows values =
             rows_of_head(values_, reader_.value_panel, chunk.count, head, !chunk.uniform());
-        with_low_format(values_.format, [&](auto format) {
+        with_decode_format(values_.format, [&](auto format) {
             constexpr Format kFormat = format.value;
             reader_.quarantine.screen<kFormat>(chunk, head, values.size, own_rows_);
             if constexpr (!is_float(kFormat))
                 reader_.note_coarse_cells(chunk, head, value_scales_.read<kFormat>(values));
-            for_each_piece<kLowRegisterRows>(head_rows_, [&](int start, auto rows) {
+            for_each_piece<kDecodeRegisterRows>(head_rows_, [&](int start, auto rows) {
                 const int64_t row = head * head_rows_ + start;
                 float* weights = weights_ + row * kMaxChunkKeys;
                 if constexpr (is_float(kFormat)) {
@@ -218,16 +219,16 @@ private:
         });
     }
 
-    const SpanJob& job_;
+    const SplitJob& job_;
     const Tile& tile_;
-    SpanReader reader_;
+    SplitReader reader_;
     int head_rows_;
     RowsOfFloats queries_;
     RowsOfFloats out_;
     float* weights_;
     Floats* sums_;  // each row's sum of weights, still spread over the lanes
-    LowCache keys_;
-    LowCache values_;
+    DecodeCache keys_;
+    DecodeCache values_;
     ValueScales value_scales_;
     RowPointers own_rows_;
     Route route_;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/widen.h"
-#include "backends/cpu/products/panel.h"
+#include "backends/cpu/matmul/panel.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
@@ -43,8 +43,8 @@ template <Format F, int Tokens>
 }
 
 // Rows with gaps, and a stretch that ends within a vector, are first widened into the spare memory.
-inline void multiply_float_weights(const ProductJob& job) {
-    static_assert(kPanelSumsBytes + kFloatRows * kFloatInputs * sizeof(float) <= kProductScratchBytes);
+inline void multiply_float_weights(const MatmulJob& job) {
+    static_assert(kPanelSumsBytes + kFloatRows * kFloatInputs * sizeof(float) <= kMatmulScratchBytes);
     const Tensor& weights = job.op.weights;
     const Widener widen(weights);
     const auto find = [&](int64_t output, int64_t input, int64_t count, FloatRows& rows, std::byte* spare) {

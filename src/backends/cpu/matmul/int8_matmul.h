@@ -2,8 +2,8 @@
 // the same bits in any batch.
 #pragma once
 
-#include "backends/cpu/products/decoders.h"
-#include "backends/cpu/products/panel.h"
+#include "backends/cpu/matmul/decoders.h"
+#include "backends/cpu/matmul/panel.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
@@ -72,7 +72,7 @@ inline const InputBlock* blocks_of(const TokenRow& token) {
 
 // For few tokens, which memory bounds: the weights are decoded in registers and never stored.
 template <Format F>
-void multiply_few(const ProductJob& job) {
+void multiply_few(const MatmulJob& job) {
     constexpr Coding kCoding = Decoder<F>::kCoding;
     const int64_t steps = job.op.inputs() / info(F).block_values;
     const int64_t stride = job.op.weights.stride[3];
@@ -106,7 +106,7 @@ void multiply_few(const ProductJob& job) {
 
 // Block b of the rows from `first_output` goes to blocks[b * kTileVectors].
 template <Format F>
-void unpack(const ProductJob& job, int64_t first_output, int64_t first_block, int64_t count,
+void unpack(const MatmulJob& job, int64_t first_output, int64_t first_block, int64_t count,
             WeightBlock<Decoder<F>::kCoding>* blocks) {
     constexpr int64_t kParts = info(F).block_values / kQuantBlock;
     const WeightRows rows = weight_rows<kLanes>(job, first_output);
@@ -152,11 +152,11 @@ template <Coding C, int Tokens>
 
 // For many tokens, which arithmetic bounds: a stretch of the panel is unpacked once, and serves them all.
 template <Format F>
-void multiply_many(const ProductJob& job) {
+void multiply_many(const MatmulJob& job) {
     constexpr Coding kCoding = Decoder<F>::kCoding;
     using Block = WeightBlock<kCoding>;
     constexpr int64_t kTileOutputs = int64_t{kTileVectors} * kLanes;
-    static_assert(kPanelSumsBytes + kPanelVectors * kTileBlocks * sizeof(Block) <= kProductScratchBytes);
+    static_assert(kPanelSumsBytes + kPanelVectors * kTileBlocks * sizeof(Block) <= kMatmulScratchBytes);
     const int64_t blocks = job.op.inputs() / kQuantBlock;
     for_each_panel(job, [&](int64_t first, float* panel_sums, std::byte* spare) {
         auto* sums = reinterpret_cast<Floats*>(panel_sums);

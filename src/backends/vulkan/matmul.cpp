@@ -8,7 +8,7 @@ namespace tilewise::vulkan {
 namespace {
 
 // Past this many tokens, decoding the weights once into shared memory wins.
-constexpr int64_t kMostForFew = int64_t{2} * jobs::kFewTokens;
+constexpr int64_t kMaxGemvTokens = int64_t{2} * jobs::kFewTokens;
 
 // Reading a weight takes about as long as this many multiply-adds.
 constexpr int64_t kWeightReadCost = 32;
@@ -67,24 +67,25 @@ private:
         // With experts, both kernels are always dispatched, so that the choice of experts changes no command.
         const bool whole_mixture = op_.experts && op_.weights.buffer != nullptr;
         const bool one_token =
-            (op_.experts ? op_.out.shape[1] : op_.rows()) == 1 && end_row - first_row <= kMostForFew;
-        const bool many = end_row - first_row > kMostForFew;
+            (op_.experts ? op_.out.shape[1] : op_.rows()) == 1 && end_row - first_row <= kMaxGemvTokens;
+        const bool many = end_row - first_row > kMaxGemvTokens;
         if (!many || whole_mixture)
-            dispatch(Shader::few_tokens, one_token ? 1 : jobs::kFewTokens, first_row, end_row);
-        if (many) dispatch(Shader::many_tokens, jobs::kPanelLeft, first_row, end_row);
+            dispatch(Shader::gemv, one_token ? 1 : jobs::kFewTokens, first_row, end_row);
+        if (many) dispatch(Shader::gemm, jobs::kPanelLeft, first_row, end_row);
     }
 
     // For the matrices whose number of tokens suits the shader.
     void dispatch(Shader shader, int64_t group_tokens, int64_t first_row, int64_t end_row) {
-        const bool few = shader == Shader::few_tokens;
+        const bool few = shader == Shader::gemv;
         const int64_t rows = end_row - first_row;
-        const int64_t most_groups = std::min(rows, ceil_div(rows, group_tokens) + op_.matrices() - 1);
-        const auto [groups, address] = stream_.table<jobs::TokenGroup>(most_groups);
+        const int64_t max_groups = std::min(rows, ceil_div(rows, group_tokens) + op_.matrices() - 1);
+        const auto [groups, address] = stream_.table<jobs::TokenGroup>(max_groups);
         int64_t count = 0;
         for (int64_t first = first_row; first < end_row; first = end_of_matrix(first)) {
             const int64_t end = end_of_matrix(first);
             const Address matrix = job_.weights.address + rows_[first].first * job_.weights.strides[1];
-            for (int64_t row = first; row < end && few == (end - first <= kMostForFew); row += group_tokens)
+            for (int64_t row = first; row < end && few == (end - first <= kMaxGemvTokens);
+                 row += group_tokens)
                 groups[count++] = {matrix, word(row), word(std::min(group_tokens, end - row))};
         }
         job_.groups = address;
@@ -98,7 +99,7 @@ private:
              .second_layout = layout_of(job_.x),
              .extent = word(group_tokens)},
             stream_.send(job_),
-            {count * panels, cost, (op_.weights.buffer != nullptr ? most_groups : count) * panels},
+            {count * panels, cost, (op_.weights.buffer != nullptr ? max_groups : count) * panels},
             std::exchange(order_, Order::beside_earlier));
     }
 
@@ -106,7 +107,7 @@ private:
     Stream& stream_;
     Output out_;
     std::vector<RowOfMatrix> rows_;
-    jobs::Product job_{};
+    jobs::Matmul job_{};
     Order order_ = Order::after_earlier;
 };
 

@@ -1,16 +1,16 @@
-// Runs a weight product: prepares the inputs once, groups the tokens by matrix, and deals out the outputs.
+// Runs a matmul: prepares the inputs once, groups the tokens by matrix, and deals out the outputs.
 #pragma once
 
 #include <vector>
 
-#include "backends/cpu/product_job.h"
+#include "backends/cpu/matmul_job.h"
 #include "core/threads.h"
 
 namespace tilewise::cpu {
 
-class ProductDriver {
+class MatmulDriver {
 public:
-    explicit ProductDriver(const ProductKernels& kernels) : kernels_(kernels) {}
+    explicit MatmulDriver(const MatmulKernels& kernels) : kernels_(kernels) {}
 
     // Returns the bytes of the workspace that it needed.
     int64_t run(const Matmul& op, const Threads& threads, ScratchBuffer& workspace);
@@ -24,7 +24,7 @@ private:
 
     void group_tokens(const Matmul& op, const std::byte* prepared, int64_t row_bytes);
 
-    const ProductKernels& kernels_;
+    const MatmulKernels& kernels_;
     std::vector<RowOfMatrix> rows_by_matrix_;
     std::vector<TokenRow> tokens_;
     std::vector<Group> groups_;

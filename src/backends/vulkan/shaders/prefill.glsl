@@ -1,4 +1,4 @@
-// The tall tile, which is bound by arithmetic: each part of K and V is decoded into shared memory once, and serves 32
+// The prefill kernel, which is bound by arithmetic: each part of K and V is decoded into shared memory once, and serves 32
 // rows. The includer supplies the panel, with start_scores, add_scores and store_scores.
 
 const uint kRows = kPanelLeft;
@@ -39,10 +39,10 @@ void sum_values() {
         // A block is summed apart first, or the rounding errors of a long context would add up.
         const mat4 added = multiply_untransposed();
         [[unroll]] for (uint row = 0; row < 4; ++row) {
-            const vec4 decay = vec4(decays[patch_row + row]);
+            const vec4 rescale_factor = vec4(rescale[patch_row + row]);
             // Constant indices keep the sums in registers.
             [[unroll]] for (uint each = 0; each < kValuePanels; ++each) {
-                precise vec4 total = fma(sums[each][row], decay, added[row]);
+                precise vec4 total = fma(sums[each][row], rescale_factor, added[row]);
                 if (each == panel) sums[each][row] = total;
             }
         }
@@ -62,5 +62,5 @@ void store_sums() {
 
 void main() {
     [[unroll]] for (uint panel = 0; panel < kValuePanels; ++panel) sums[panel] = mat4(0);
-    walk_leg();
+    walk_segment();
 }

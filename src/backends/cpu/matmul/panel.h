@@ -8,7 +8,7 @@ namespace tilewise::cpu::TILEWISE_ISA {
 // Asks for the weights that a job will need next, at the pace at which it uses them.
 class WeightPrefetcher {
 public:
-    WeightPrefetcher(const ProductJob& job, int64_t first_output) {
+    WeightPrefetcher(const MatmulJob& job, int64_t first_output) {
         const Tensor& weights = job.op.weights;
         if (weights.stride[2] != weights.row_bytes() || first_output >= job.end_output) return;
         at_ = reinterpret_cast<uintptr_t>(weights.row(0, job.matrix, first_output));
@@ -34,7 +34,7 @@ private:
 
 // Rows past the job's last repeat it, so that a kernel needs no special case at the end.
 template <size_t Count>
-std::array<const std::byte*, Count> weight_rows(const ProductJob& job, int64_t first_output) {
+std::array<const std::byte*, Count> weight_rows(const MatmulJob& job, int64_t first_output) {
     std::array<const std::byte*, Count> rows;
     for (size_t row = 0; row < Count; ++row) {
         const int64_t output = std::min(first_output + static_cast<int64_t>(row), job.end_output - 1);
@@ -43,11 +43,11 @@ std::array<const std::byte*, Count> weight_rows(const ProductJob& job, int64_t f
     return rows;
 }
 
-constexpr int64_t kPanelSumsBytes = kMostJobTokens * kPanelOutputs * sizeof(float);
+constexpr int64_t kPanelSumsBytes = kMaxJobTokens * kPanelOutputs * sizeof(float);
 
 // Calls add(first output, sums, spare memory) for each panel. `sums` is (tokens, kPanelOutputs), and zero.
 template <class Add>
-void for_each_panel(const ProductJob& job, Add add) {
+void for_each_panel(const MatmulJob& job, Add add) {
     const Tensor& out = job.op.out;
     auto* sums = reinterpret_cast<float*>(job.scratch);
     for (int64_t first = job.first_output; first < job.end_output; first += kPanelOutputs) {
