@@ -3,14 +3,14 @@
 #include <cstdio>
 #include <ctime>
 
-#include "bench/decoder.h"
-#include "bench/measure.h"
-#include "bench/mirror.h"
 #include "core/error.h"
+#include "measure/decoder.h"
+#include "measure/measure.h"
+#include "measure/mirror.h"
 #include "samples/random_weights.h"
 #include "schedule/scheduler.h"
 
-namespace tilewise::bench {
+namespace tilewise::measure {
 namespace {
 
 // Of this thread alone, so without the wait for the device, unless the driver spins through that.
@@ -158,11 +158,11 @@ Device device_named(std::span<char*> arguments) {
 }
 
 }  // namespace
-}  // namespace tilewise::bench
+}  // namespace tilewise::measure
 
 int main(int argc, char** argv) {
     try {
-        tilewise::bench::Bench(tilewise::bench::device_named({argv + 1, argv + argc})).report();
+        tilewise::measure::Bench(tilewise::measure::device_named({argv + 1, argv + argc})).report();
         return 0;
     } catch (const std::exception& error) {
         tilewise::print_message(error.what());

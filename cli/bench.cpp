@@ -6,15 +6,15 @@
 #include <nlohmann/json.hpp>
 
 #include "backends/cpu/kernel_set.h"
-#include "bench/measure.h"
 #include "commands.h"
 #include "core/error.h"
+#include "measure/measure.h"
 #include "schedule/devices.h"
 
 namespace tilewise::cli {
 namespace {
 
-using bench::Measurement;
+using measure::Measurement;
 using Json = nlohmann::ordered_json;
 
 constexpr int kBenchJsonVersion = 1;
@@ -33,7 +33,7 @@ void print_heading(const BenchOptions& options, const Backend& backend) {
                 std::string(gpu.empty() ? cpu::best_kernels().name : gpu).c_str(),
                 options.run.threads.count());
     if (!gpu.empty()) std::puts("The tensors are on the device, but the floor is the CPU's.");
-    bench::warn_if_imitated(backend);
+    measure::warn_if_imitated(backend);
     if (paged)
         std::puts(
             "cost: the time over that with a contiguous cache, a tight page table, a tenth of the keys, or "
@@ -43,7 +43,7 @@ void print_heading(const BenchOptions& options, const Backend& backend) {
                 compares ? "     gain" : "", paged ? "     cost" : "");
 }
 
-void print_row(const bench::Case& shape, const Measurement& result) {
+void print_row(const measure::Case& shape, const Measurement& result) {
     std::printf("%-26s %9.3f %9.3f %9.2f %7.0f%% %8.0e", shape.name.c_str(), result.seconds * 1e3,
                 result.floor_seconds * 1e3, result.share_of_floor, 100 * hidden_share(result.report.blocks),
                 result.accuracy.overall);
@@ -53,7 +53,7 @@ void print_row(const bench::Case& shape, const Measurement& result) {
     std::fflush(stdout);
 }
 
-void print_summary(const std::vector<bench::Case>& cases, const std::vector<Measurement>& results) {
+void print_summary(const std::vector<measure::Case>& cases, const std::vector<Measurement>& results) {
     std::printf("\nShare of the floor, geometric mean:");
     for (size_t first = 0, end = 0; first < cases.size(); first = end) {
         double logs = 0;
@@ -66,7 +66,7 @@ void print_summary(const std::vector<bench::Case>& cases, const std::vector<Meas
     std::puts("");
 }
 
-Json as_json(const bench::Case& shape, const Measurement& result) {
+Json as_json(const measure::Case& shape, const Measurement& result) {
     const BlockCounts& blocks = result.report.blocks;
     Json json{{"name", shape.name},
               {"ms", result.seconds * 1e3},
@@ -82,7 +82,7 @@ Json as_json(const bench::Case& shape, const Measurement& result) {
                          {"queries", shape.queries},
                          {"keys", shape.keys},
                          {"type", info(shape.cache).name},
-                         {"mask", bench::words_for(shape.mask)},
+                         {"mask", measure::words_for(shape.mask)},
                          {"sinks", shape.sinks}};
     }
     if (result.gain) json["gain"] = *result.gain;
@@ -109,14 +109,14 @@ int run_bench(const BenchOptions& options) {
     const std::vector<Placement> placements = available_backends();
     const auto allowed = [&](const Placement& placement) { return !obstacle_to(placement, settings); };
     Backend& backend = *std::find_if(placements.begin(), placements.end(), allowed)->backend;
-    const bench::Floor floor(options.run.threads);
+    const measure::Floor floor(options.run.threads);
     if (!options.json) print_heading(options, backend);
 
     std::vector<Measurement> results;
     Json rows = Json::array();
-    for (const bench::Case& shape : options.cases) {
+    for (const measure::Case& shape : options.cases) {
         show_progress(options, results.size(), false);
-        results.push_back(bench::measure(shape, backend, options.run, floor, options.seconds));
+        results.push_back(measure::time_case(shape, backend, options.run, floor, options.seconds));
         show_progress(options, results.size(), true);
         rows.push_back(as_json(shape, results.back()));
         if (!options.json) print_row(shape, results.back());
@@ -124,7 +124,7 @@ int run_bench(const BenchOptions& options) {
     if (options.json) {
         const Json json{{"version", kBenchJsonVersion},
                         {"device", backend.name()},
-                        {"imitated", bench::is_imitated(backend)},
+                        {"imitated", measure::is_imitated(backend)},
                         {"instruction_set", cpu::best_kernels().name},
                         {"threads", options.run.threads.count()},
                         {"cases", rows}};

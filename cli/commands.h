@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backends/backend.h"
-#include "bench/cases.h"
+#include "measure/cases.h"
 
 namespace tilewise::cli {
 
@@ -13,7 +13,7 @@ constexpr int kExitFailure = 1;
 constexpr int kExitUsage = 2;
 
 struct BenchOptions {
-    std::vector<bench::Case> cases;
+    std::vector<measure::Case> cases;
     RunOptions run;
     double seconds = 0.5;
     bool json = false;
@@ -37,7 +37,7 @@ int disable(const std::string& name);
 int print_env(const std::string& name);
 int compare(const CompareOptions& options);
 int run_bench(const BenchOptions& options);
-int explain(const bench::Case& shape, const RunOptions& options, int64_t batch_hint);
+int explain(const measure::Case& shape, const RunOptions& options, int64_t batch_hint);
 int tune(const std::vector<std::string>& programs);
 int doctor(const std::vector<std::string>& programs);
 

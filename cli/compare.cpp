@@ -8,11 +8,11 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "bench/measure.h"
 #include "commands.h"
 #include "core/error.h"
 #include "hosts.h"
 #include "inspection.h"
+#include "measure/measure.h"
 #include "schedule/settings.h"
 
 namespace tilewise::cli {
@@ -125,7 +125,7 @@ std::vector<Side> run_in_turns(const std::vector<std::string>& command, int roun
 }
 
 nlohmann::ordered_json summarize(const std::vector<Side>& sides, size_t stage, int64_t tokens) {
-    const auto speed_of = [&](const Side& side) { return bench::median(side.speeds[stage]); };
+    const auto speed_of = [&](const Side& side) { return measure::median(side.speeds[stage]); };
     const Side& ours = sides.back();
     const Side& stock = *std::ranges::max_element(sides.begin(), sides.end() - 1, {}, speed_of);
     std::vector<double> ratios(ours.speeds[stage].size());
@@ -135,7 +135,7 @@ nlohmann::ordered_json summarize(const std::vector<Side>& sides, size_t stage, i
             {"stock_tokens_per_second", speed_of(stock)},
             {"stock_flash_attention", stock.flash_attention},
             {"tilewise_tokens_per_second", speed_of(ours)},
-            {"ratio", bench::median(ratios)},
+            {"ratio", measure::median(ratios)},
             {"ratio_min", std::ranges::min(ratios)},
             {"ratio_max", std::ranges::max(ratios)}};
 }

@@ -6,13 +6,13 @@
 #include <sstream>
 
 #include "backends/cpu/cpu_backend.h"
-#include "bench/accuracy.h"
-#include "bench/workload.h"
 #include "commands.h"
 #include "core/error.h"
 #include "hosts.h"
 #include "inspection.h"
 #include "launcher/launch.h"
+#include "measure/accuracy.h"
+#include "measure/workload.h"
 #include "schedule/devices.h"
 #include "schedule/self_test.h"
 
@@ -72,11 +72,11 @@ bool test_devices(const Settings& settings) {
 std::optional<std::string> first_failure(Backend& backend) {
     for (const Format format : kCacheFormats) {
         for (const int64_t queries : {1, 40}) {
-            const bench::Workload work = bench::make_workload(
-                {"self-test", 8, 2, 64, queries, 700, {bench::Pattern::window, 500}, format, true});
+            const measure::Workload work = measure::make_workload(
+                {"self-test", 8, 2, 64, queries, 700, {measure::Pattern::window, 500}, format, true});
             const Report report = backend.run(work.op, {Threads(3), {}});
             if (report.rows_redone > 0 ||
-                !bench::measure_accuracy(work.op, 64).within(bench::tolerance(work.op))) {
+                !measure::measure_accuracy(work.op, 64).within(measure::tolerance(work.op))) {
                 return text(info(format).name, " with ", queries, " queries");
             }
         }

@@ -2,10 +2,10 @@
 #include <iostream>
 
 #include "backends/cpu/cpu_plan.h"
-#include "bench/workload.h"
 #include "commands.h"
 #include "core/error.h"
-#include "plan/planner.h"
+#include "measure/workload.h"
+#include "plan/cpu/planner.h"
 #include "schedule/account.h"
 
 namespace tilewise::cli {
@@ -120,7 +120,7 @@ std::string replay_of(const Attention& op, Device device, int64_t batch_hint) {
 }
 
 // For tensors in host memory.
-void explain_placement(const bench::Workload& work, int64_t batch_hint) {
+void explain_placement(const measure::Workload& work, int64_t batch_hint) {
     const Attention& op = work.op;
     const Settings settings = Settings::from_environment();
     const Placer placer(settings, available_backends());
@@ -146,8 +146,8 @@ void explain_placement(const bench::Workload& work, int64_t batch_hint) {
 
 }  // namespace
 
-int explain(const bench::Case& shape, const RunOptions& options, int64_t batch_hint) {
-    const bench::Workload work = bench::describe_case(shape);
+int explain(const measure::Case& shape, const RunOptions& options, int64_t batch_hint) {
+    const measure::Workload work = measure::describe_case(shape);
     const cpu::KernelSet& kernels = cpu::best_kernels();
     cpu::CpuPlan planned(kernels);
     planned.make(work.op, options);

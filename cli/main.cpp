@@ -3,8 +3,8 @@
 #include <CLI/CLI.hpp>
 
 #include "commands.h"
-#include "core/attention.h"
 #include "core/error.h"
+#include "core/ops/attention.h"
 #include "schedule/settings.h"
 
 namespace tilewise::cli {
@@ -45,15 +45,15 @@ public:
     }
     bool names_cases() const { return !filter_.empty(); }
 
-    std::vector<bench::Case> cases() const {
+    std::vector<measure::Case> cases() const {
         if (shape_flags_->count_all() == 0) return matching_cases();
         if (names_cases()) reject("case: give either a built-in case or a shape of your own, not both");
         return {custom_case()};
     }
 
-    bench::Case custom_case() const {
-        bench::Case shape = custom_;
-        shape.mask = bench::parse_mask("--mask", mask_);
+    measure::Case custom_case() const {
+        measure::Case shape = custom_;
+        shape.mask = measure::parse_mask("--mask", mask_);
         shape.cache = cache_format();
         if (shape.heads % shape.kv_heads != 0) {
             reject("--kv-heads: ", shape.kv_heads, " does not divide --heads, which is ", shape.heads);
@@ -79,12 +79,12 @@ private:
         reject("--type: \"", type_, "\" is not one of", names);
     }
 
-    std::vector<bench::Case> matching_cases() const {
+    std::vector<measure::Case> matching_cases() const {
         std::string names;
-        for (const auto suite : {bench::builtin_cases(), bench::paged_cases()}) {
-            std::vector<bench::Case> in_group;
-            std::vector<bench::Case> found;
-            for (const bench::Case& shape : suite) {
+        for (const auto suite : {measure::builtin_cases(), measure::paged_cases()}) {
+            std::vector<measure::Case> in_group;
+            std::vector<measure::Case> found;
+            for (const measure::Case& shape : suite) {
                 if (shape.name == filter_) return {shape};
                 if (shape.group() == filter_) in_group.push_back(shape);
                 if (shape.name.find(filter_) != std::string::npos) found.push_back(shape);
@@ -100,7 +100,7 @@ private:
     bool no_block_mask_ = false;
     bool no_decode_kernel_ = false;
     bool no_splits_ = false;
-    bench::Case custom_{"custom", 32, 8, 128, 512, 4096};
+    measure::Case custom_{"custom", 32, 8, 128, 512, 4096};
     std::string mask_ = "causal";
     std::string type_ = "f16";
     std::string filter_;
@@ -108,7 +108,7 @@ private:
 };
 
 int explain_one(const WorkFlags& flags, int64_t batch_hint) {
-    const std::vector<bench::Case> cases = flags.cases();
+    const std::vector<measure::Case> cases = flags.cases();
     if (cases.size() > 1 && flags.names_cases()) {
         reject("case: that matches ", cases.size(), " cases, such as ", cases[0].name, " and ",
                cases[1].name);

@@ -1,30 +1,30 @@
 #include <cstdio>
 #include <set>
 
-#include "bench/break_even.h"
-#include "bench/measure.h"
 #include "commands.h"
 #include "common/matmul_table.h"
 #include "core/error.h"
 #include "hosts.h"
 #include "inspection.h"
+#include "measure/break_even.h"
+#include "measure/measure.h"
 #include "schedule/devices.h"
 #include "schedule/tuning_file.h"
 
 namespace tilewise::cli {
 namespace {
 
-TunedGpu measure(Backend& cpu, const Placement& gpu) {
+TunedGpu measure_gpu(Backend& cpu, const Placement& gpu) {
     TunedGpu tuned{gpu.device, std::string(gpu.backend->status().description)};
     std::printf("%s (%s), beside %d threads of the cpu\n", std::string(name_of(gpu.device)).c_str(),
                 tuned.description.c_str(), Threads().count());
-    bench::warn_if_imitated(*gpu.backend);
-    tuned.upload_bytes_per_second = bench::upload_bytes_per_second(*gpu.backend);
+    measure::warn_if_imitated(*gpu.backend);
+    tuned.upload_bytes_per_second = measure::upload_bytes_per_second(*gpu.backend);
     std::printf(
         "Uploads run at %.1f GB/s. A q4_0 matmul of 4096 x 4096 from host memory takes:\n%8s %9s %9s\n",
         tuned.upload_bytes_per_second / 1e9, "tokens", "cpu ms", "gpu ms");
-    tuned.min_batch =
-        bench::break_even(bench::race_matmuls(cpu, *gpu.backend, Threads(), [](const bench::Race& race) {
+    tuned.min_batch = measure::break_even(
+        measure::race_matmuls(cpu, *gpu.backend, Threads(), [](const measure::Race& race) {
             std::printf("%8lld %9.2f %9.2f\n", static_cast<long long>(race.tokens), race.cpu_seconds * 1e3,
                         race.gpu_seconds * 1e3);
             std::fflush(stdout);
@@ -38,7 +38,7 @@ TunedGpu measure(Backend& cpu, const Placement& gpu) {
 // With one token both sides wait for memory, and noise must not decide the tie.
 constexpr double kMinDecodeSpeedup = 0.9;
 
-TunedHost measure(const std::filesystem::path& program, const HostVerdict& verdict) {
+TunedHost measure_host(const std::filesystem::path& program, const HostVerdict& verdict) {
     TunedHost tuned{std::string(cpu::best_kernels().name), verdict.cpu_features, {}};
     std::printf("%s (%s), on %d threads. Our %s matmul is this many times as fast:\n%8s %8s %8s  %s\n",
                 program.c_str(), verdict.detail.c_str(), Threads().count(), tuned.kernels.c_str(), "weights",
@@ -75,7 +75,7 @@ bool tune_hosts(const std::vector<std::filesystem::path>& programs, std::vector<
             continue;
         }
         if (!measured.insert(verdict.cpu_features).second) continue;
-        TunedHost tuned = measure(program, verdict);
+        TunedHost tuned = measure_host(program, verdict);
         if (tuned.takes.empty()) {
             obstacles += text("; ", program.string(), ": no format could be timed");
             continue;
@@ -104,7 +104,7 @@ bool tune_gpus(const Settings& settings, std::vector<TunedGpu>& gpus, std::strin
             continue;
         }
         std::erase_if(gpus, [&](const TunedGpu& earlier) { return earlier.device == gpu.device; });
-        gpus.push_back(measure(cpu, gpu));
+        gpus.push_back(measure_gpu(cpu, gpu));
         measured = true;
     }
     return measured;

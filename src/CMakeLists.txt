@@ -23,28 +23,28 @@ add_library(tilewise_objects OBJECT
     backends/cpu/matmul_driver.cpp
     backends/gpu_backend.cpp
     backends/reference/reference_backend.cpp
-    core/append.cpp
-    core/append_checks.cpp
-    core/attention.cpp
-    core/attention_checks.cpp
+    core/ops/append.cpp
+    core/ops/append_checks.cpp
+    core/ops/attention.cpp
+    core/ops/attention_checks.cpp
     core/checks.cpp
-    core/codec.cpp
+    core/formats/codec.cpp
     core/cpu_quota.cpp
     core/default_pool.cpp
-    core/exact_row.cpp
-    core/matmul.cpp
-    core/merge.cpp
-    core/operation.cpp
-    core/row_op.cpp
+    core/ops/exact_row.cpp
+    core/ops/matmul.cpp
+    core/ops/merge.cpp
+    core/ops/operation.cpp
+    core/ops/row_op.cpp
     core/sequences.cpp
     core/tensor.cpp
     core/threads.cpp
-    core/weight_blocks.cpp
-    plan/query_blocks.cpp
-    plan/deal.cpp
-    plan/grid.cpp
-    plan/mask_map.cpp
-    plan/planner.cpp
+    core/formats/weight_blocks.cpp
+    plan/cpu/query_blocks.cpp
+    plan/cpu/deal.cpp
+    plan/gpu/grid.cpp
+    plan/cpu/mask_map.cpp
+    plan/cpu/planner.cpp
     samples/owned_tensor.cpp
     samples/random_weights.cpp
     schedule/account.cpp
@@ -100,3 +100,5 @@ target_link_libraries(tilewise PRIVATE tilewise_objects)
 target_include_directories(tilewise PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 set_target_properties(tilewise PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 tilewise_export_only(tilewise api/exports.map)
+
+add_subdirectory(measure)

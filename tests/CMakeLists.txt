@@ -39,7 +39,7 @@ add_executable(tilewise_tests
     support/random_batch.cpp
     support/random_problem.cpp)
 target_include_directories(tilewise_tests PRIVATE .)
-target_link_libraries(tilewise_tests PRIVATE tilewise_bench GTest::gtest GTest::gmock rapidcheck OpenMP::OpenMP_CXX)
+target_link_libraries(tilewise_tests PRIVATE tilewise_measure GTest::gtest GTest::gmock rapidcheck OpenMP::OpenMP_CXX)
 # Quicker to build.
 target_compile_options(tilewise_tests PRIVATE -O1)
 include(support/emulated_kernels.cmake)

@@ -2,11 +2,11 @@
 #include <cmath>
 
 #include "backends/cuda/cuda_backend.h"
-#include "bench/accuracy.h"
-#include "bench/resident.h"
-#include "bench/workload.h"
+#include "measure/accuracy.h"
+#include "measure/resident.h"
+#include "measure/workload.h"
 
-namespace tilewise::bench {
+namespace tilewise::measure {
 
 // problem.py repeats these four.
 struct GpuShape {
@@ -168,4 +168,4 @@ const char* gpu_bench_evict(int64_t bytes) {
 }
 #pragma GCC visibility pop
 
-}  // namespace tilewise::bench
+}  // namespace tilewise::measure

@@ -3,7 +3,7 @@
 
 #include <tilewise/tilewise.h>
 
-#include "core/operation.h"
+#include "core/ops/operation.h"
 
 namespace tilewise {
 

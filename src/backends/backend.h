@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "core/device_buffer.h"
-#include "core/operation.h"
-#include "plan/plan.h"
+#include "core/ops/operation.h"
+#include "plan/cpu/plan.h"
 
 namespace tilewise {
 

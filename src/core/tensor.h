@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/codec.h"
+#include "core/formats/codec.h"
 #include "core/limits.h"
 
 namespace tilewise {

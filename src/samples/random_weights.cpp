@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/weight_blocks.h"
+#include "core/formats/weight_blocks.h"
 
 namespace tilewise {
 

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "core/device_buffer.h"
-#include "core/operation.h"
+#include "core/ops/operation.h"
 
 namespace tilewise {
 

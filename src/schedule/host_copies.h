@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/device_buffer.h"
-#include "core/operation.h"
+#include "core/ops/operation.h"
 
 namespace tilewise {
 

@@ -1,7 +1,7 @@
 // Every back end is held to exact_row, so this holds exact_row to the header's formulas.
 #include <cmath>
 
-#include "core/exact_row.h"
+#include "core/ops/exact_row.h"
 #include "support/problem.h"
 
 namespace tilewise::test {

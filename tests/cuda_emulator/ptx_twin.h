@@ -8,8 +8,8 @@
 #include <cstring>
 #include <type_traits>
 
-#include "core/format.h"
-#include "core/half.h"
+#include "core/formats/format.h"
+#include "core/formats/half.h"
 #include "cuda_emulator/twin/instructions.h"
 #include "cuda_emulator/twin/kernels.h"
 

@@ -1,5 +1,5 @@
 // Plans for ragged and paged batches.
-#include "plan/planner.h"
+#include "plan/cpu/planner.h"
 #include "support/batch.h"
 
 namespace tilewise::test {

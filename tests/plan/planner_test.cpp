@@ -1,19 +1,19 @@
-#include "plan/planner.h"
+#include "plan/cpu/planner.h"
 
 #include <rapidcheck.h>
 
 #include <map>
 
 #include "backends/cpu/cpu_backend.h"
-#include "bench/workload.h"
+#include "measure/workload.h"
 #include "support/backends.h"
 #include "support/random_problem.h"
 
 namespace tilewise::test {
 namespace {
 
-using bench::Case;
-using bench::Pattern;
+using measure::Case;
+using measure::Pattern;
 
 MaskMap marks_of(const Attention& op) {
     MaskMap map;
@@ -35,7 +35,7 @@ Plan plan_for(const Attention& op, int workers, Techniques techniques = {}) {
 }
 
 Plan plan_for(const Case& shape, int workers, Techniques techniques = {}) {
-    return plan_for(bench::describe_case(shape).op, workers, techniques);
+    return plan_for(measure::describe_case(shape).op, workers, techniques);
 }
 
 int64_t keys_read(const Plan& plan) {
@@ -95,7 +95,7 @@ TEST(Planner, MarksBlocks) {
 }
 
 TEST(Planner, MarksRulesAsItMarksTheMaskThatSpellsThemOut) {
-    bench::Workload work = bench::describe_case({"", 8, 4, 128, 300, 2000, {Pattern::window, 500}});
+    measure::Workload work = measure::describe_case({"", 8, 4, 128, 300, 2000, {Pattern::window, 500}});
     const BlockCounts marked = plan_for(work.op, 2).blocks;
     work.op.mask.reset();
     work.op.rules = {.causal = true, .window_left = 500};
@@ -150,7 +150,7 @@ TEST(Planner, DealsEvenShares) {
          {Case{"decode", 32, 8, 128, 1, 65'536}, Case{"one head", 4, 1, 256, 1, 131'072},
           Case{"prefill", 32, 8, 128, 512, 2048}, Case{"prefill, one head", 4, 1, 256, 512, 8192},
           Case{"slots", 32, 8, 128, 8, 65'536, {Pattern::slots, 8}}}) {
-        expect_even_shares(shape.name, bench::describe_case(shape).op);
+        expect_even_shares(shape.name, measure::describe_case(shape).op);
     }
 }
 
@@ -159,7 +159,7 @@ TEST(Planner, DealsEvenSharesOfVeryUnevenBatches) {
         for (const int64_t prefill : {0, 1000}) {
             const Case shape{"",      4 * kv_heads, kv_heads,    128,   64,
                              131'072, {},           Format::f16, false, {256, 1, prefill}};
-            const bench::Workload work = bench::describe_case(shape);
+            const measure::Workload work = measure::describe_case(shape);
             expect_even_shares("mostly short", work.op);
 
             // One sequence keeps its keys, and the others have next to none.

@@ -5,9 +5,9 @@
 #include <map>
 
 #include "backends/reference/reference_backend.h"
-#include "bench/decoder.h"
-#include "bench/mirror.h"
 #include "core/error.h"
+#include "measure/decoder.h"
+#include "measure/mirror.h"
 #include "schedule/scheduler.h"
 #include "support/backends.h"
 #include "support/random_problem.h"
@@ -15,7 +15,7 @@
 namespace tilewise::test {
 namespace {
 
-using bench::Decoder;
+using measure::Decoder;
 
 // A real back end that refuses the ops that are meant for another, and can be made to fail.
 class Steered final : public Backend {
@@ -142,7 +142,7 @@ protected:
 
     std::map<OpRef, Device> wishes_;
     std::optional<Scheduler> scheduler_;
-    std::optional<bench::Mirror> mirror_;
+    std::optional<measure::Mirror> mirror_;
     std::deque<Model> models_;
     TensorStore store_;
 };

@@ -6,8 +6,8 @@
 #include <fstream>
 
 #include "backends/replay_policy.h"
-#include "bench/break_even.h"
 #include "core/error.h"
+#include "measure/break_even.h"
 #include "schedule/host_copies.h"
 #include "support/problem.h"
 
@@ -201,9 +201,9 @@ TEST(ReplayPolicy, LaunchesDirectlyWhileTheGraphKeepsChangingAndThenRecovers) {
 }
 
 TEST(BreakEven, IsWhereTheGpuStartsToWinForGood) {
-    const std::vector<bench::Race> races{{1, 1, 0.5}, {2, 2, 3}, {4, 4, 3.9}, {8, 8, 4}, {16, 16, 5}};
-    EXPECT_EQ(bench::break_even(races), 8);
-    EXPECT_EQ(bench::break_even(std::span(races).first(3)), std::nullopt);
+    const std::vector<measure::Race> races{{1, 1, 0.5}, {2, 2, 3}, {4, 4, 3.9}, {8, 8, 4}, {16, 16, 5}};
+    EXPECT_EQ(measure::break_even(races), 8);
+    EXPECT_EQ(measure::break_even(std::span(races).first(3)), std::nullopt);
 }
 
 TEST(HostCopies, LeaveAloneWhatOthersWroteBetweenAnOutputsValues) {

@@ -25,7 +25,7 @@ public:
     }
 
 protected:
-    Operation on_device(OpRef op, bench::Mirror& mirror) override {
+    Operation on_device(OpRef op, measure::Mirror& mirror) override {
         const auto place = [&](std::string_view, Tensor& tensor, Access access = Access::read) {
             if (is_emulated() && is_aligned(tensor)) {
                 tensor.buffer = &marker_;

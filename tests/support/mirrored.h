@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "bench/mirror.h"
+#include "measure/mirror.h"
 
 namespace tilewise::test {
 
@@ -36,7 +36,7 @@ public:
     }
 
 protected:
-    virtual Operation on_device(OpRef op, bench::Mirror& mirror) { return mirror.of(copy_of(op)); }
+    virtual Operation on_device(OpRef op, measure::Mirror& mirror) { return mirror.of(copy_of(op)); }
 
     std::unique_ptr<Backend> inner_;
 
@@ -55,13 +55,13 @@ private:
         }
 
         Mirrored& owner;
-        bench::Mirror mirror;  // the plan may read its mask again
+        measure::Mirror mirror;  // the plan may read its mask again
         std::unique_ptr<BackendPlan> plan;
     };
 
     template <class AnyOp, class Use>
     void with_copy(const AnyOp& op, Use use) {
-        bench::Mirror mirror(*inner_);
+        measure::Mirror mirror(*inner_);
         const AnyOp copy = std::get<AnyOp>(on_device(&op, mirror));
         EXPECT_EQ(inner_->why_not(&copy), std::nullopt);
         use(copy);

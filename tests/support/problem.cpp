@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "bench/accuracy.h"
-#include "core/exact_row.h"
+#include "core/ops/exact_row.h"
+#include "measure/accuracy.h"
 
 namespace tilewise::test {
 
@@ -47,8 +47,8 @@ std::vector<uint32_t> Problem::bits(std::optional<int64_t> only_token) const {
 }
 
 testing::AssertionResult matches_reference(const Attention& op) {
-    const bench::Accuracy accuracy = bench::measure_accuracy(op, kMaxLength);
-    if (!accuracy.within(bench::tolerance(op))) {
+    const measure::Accuracy accuracy = measure::measure_accuracy(op, kMaxLength);
+    if (!accuracy.within(measure::tolerance(op))) {
         return testing::AssertionFailure()
                << "error " << accuracy.overall << ", worst row " << accuracy.worst_row;
     }

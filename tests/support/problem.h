@@ -3,7 +3,7 @@
 
 #include <gtest/gtest.h>
 
-#include "core/attention.h"
+#include "core/ops/attention.h"
 #include "samples/owned_tensor.h"
 
 namespace tilewise::test {

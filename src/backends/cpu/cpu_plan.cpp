@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "plan/deal.h"
-#include "plan/planner.h"
+#include "plan/cpu/deal.h"
+#include "plan/cpu/planner.h"
 
 namespace tilewise::cpu {
 namespace {

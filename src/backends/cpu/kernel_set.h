@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "backends/cpu/matmul_job.h"
-#include "plan/plan.h"
+#include "plan/cpu/plan.h"
 
 namespace tilewise::cpu {
 

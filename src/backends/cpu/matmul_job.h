@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "core/matmul.h"
+#include "core/ops/matmul.h"
 #include "core/scratch.h"
 
 namespace tilewise::cpu {

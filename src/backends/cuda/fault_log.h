@@ -5,7 +5,7 @@
 
 #include "backends/cuda/kernels/jobs.h"
 #include "backends/cuda/memory.h"
-#include "core/operation.h"
+#include "core/ops/operation.h"
 
 namespace tilewise::cuda {
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "backends/cuda/kernel_table.h"
-#include "plan/grid.h"
+#include "plan/gpu/grid.h"
 
 namespace tilewise::cuda {
 

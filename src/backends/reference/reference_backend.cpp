@@ -1,6 +1,6 @@
 #include "backends/reference/reference_backend.h"
 
-#include "core/exact_row.h"
+#include "core/ops/exact_row.h"
 
 namespace tilewise {
 

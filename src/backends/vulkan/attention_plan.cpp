@@ -5,7 +5,7 @@
 #include "backends/gpu_backend.h"
 #include "backends/vulkan/tile_batches.h"
 #include "backends/vulkan/views.h"
-#include "plan/planner.h"
+#include "plan/cpu/planner.h"
 
 namespace tilewise::vulkan {
 namespace {

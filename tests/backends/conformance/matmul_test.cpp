@@ -47,7 +47,7 @@ double error_of(const std::vector<float>& found, const std::vector<float>& expec
     return worst;
 }
 
-class Products : public BackendTest {
+class Matmuls : public BackendTest {
 protected:
     Matmul dense(Format format, int64_t tokens, int64_t outputs, int64_t inputs,
                  const Filler& x = whole_numbers(1)) {

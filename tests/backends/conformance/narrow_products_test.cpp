@@ -3,8 +3,8 @@
 
 #include <cmath>
 
-#include "bench/accuracy.h"
 #include "core/error.h"
+#include "measure/accuracy.h"
 #include "support/backends.h"
 
 namespace tilewise::test {
@@ -35,7 +35,7 @@ protected:
     // Also fails if a row was redone in float64.
     bool runs_accurately(const Attention& op, int threads = 2) {
         const bool redone = run(op, threads).rows_redone > 0;
-        return !redone && bench::measure_accuracy(op, kMaxLength).within(kShortsTolerance);
+        return !redone && measure::measure_accuracy(op, kMaxLength).within(kShortsTolerance);
     }
 };
 

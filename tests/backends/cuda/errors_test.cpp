@@ -8,9 +8,9 @@
 #include "backends/cuda/cuda_backend.h"
 #include "backends/cuda/gpu.h"
 #include "backends/cuda/on_a_stream.h"
-#include "bench/mirror.h"
 #include "core/error.h"
 #include "cuda_header.h"
+#include "measure/mirror.h"
 #include "support/batch.h"
 
 namespace tilewise::test {
@@ -193,7 +193,7 @@ TEST_P(CudaErrors, AWrongPageSpoilsOnlyItsSequenceInEveryKernel) {
             std::memset(table.data + key / batch.op.k.shape[1] * table.stride[3], 0xff,
                         info(table.format).block_bytes);
             cuda::CudaBackend backend({warpgroups, processors});
-            bench::Mirror mirror(backend);
+            measure::Mirror mirror(backend);
             Attention op = mirror.of(batch.op);
             for (const Named& index : indices_of(&op))
                 const_cast<Tensor&>(*index.tensor) = mirror.copy(*index.tensor, Access::read);

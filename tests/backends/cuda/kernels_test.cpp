@@ -8,9 +8,9 @@
 #include "backends/cuda/cuda_backend.h"
 #include "backends/cuda/gpu.h"
 #include "barrier_count.h"
-#include "bench/mirror.h"
 #include "core/error.h"
 #include "cuda_emulator/controls.h"
+#include "measure/mirror.h"
 #include "support/batch.h"
 #include "support/cuda.h"
 
@@ -73,7 +73,7 @@ TEST_P(CudaKernels, ALaunchForAWideTableDealsAFreshPlansSplits) {
         const Batch batch(noise_sequences({.heads = 8, .kv_heads = 2, .q = Format::f16}, {{1, 1000}}), {},
                           {.packing = Packing::paged, .min_table_slots = slots});
         cuda::CudaBackend backend({.processors = 132, .always_counts = true});
-        bench::Mirror mirror(backend);
+        measure::Mirror mirror(backend);
         Attention op = mirror.of(batch.op);
         for (const Named& index : indices_of(&op))
             const_cast<Tensor&>(*index.tensor) = mirror.copy(*index.tensor, Access::read);

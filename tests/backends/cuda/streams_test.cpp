@@ -1,7 +1,7 @@
 // Streams and capture, and the order of copies and ops.
 #include "backends/cuda/on_a_stream.h"
-#include "bench/mirror.h"
 #include "core/error.h"
+#include "measure/mirror.h"
 #include "schedule/scheduler.h"
 
 namespace tilewise::test {
@@ -142,7 +142,7 @@ TEST_P(CudaStreams, TheHostNeverReadsIndicesOnTheGpu) {
     check_description(op);
     EXPECT_THROW(scheduler.place(&op), Unsupported) << "its cache is on the host";
 
-    bench::Mirror mirror(scheduler.usable(Device::cuda));
+    measure::Mirror mirror(scheduler.usable(Device::cuda));
     op = mirror.of(op);
     EXPECT_EQ(scheduler.plan_ahead(op, 0).device(), Device::cuda);
     HeldGraph held;

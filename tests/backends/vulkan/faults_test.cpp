@@ -9,8 +9,8 @@
 
 #include "backends/vulkan/commands.h"
 #include "backends/vulkan/vulkan_backend.h"
-#include "bench/mirror.h"
 #include "core/error.h"
+#include "measure/mirror.h"
 #include "schedule/scheduler.h"
 #include "support/problem.h"
 
@@ -110,7 +110,7 @@ Outcome run_step_without(int allocation, bool counts_in_place) {
     scheduler.set(Setting::log, "off");
 
     TensorStore store;
-    bench::Mirror mirror(gpu);
+    measure::Mirror mirror(gpu);
     HeldGraph held;
     const Tensor count = store.make(Format::f32, {1}, constant(0));
     const Tensor counter = mirror.copy(count, Access::write);
@@ -154,7 +154,7 @@ TEST_F(DISABLED_VulkanFaults, NoMemoryAtAnyPointOfAnAddInPlace) {
         scheduler.set(Setting::devices, "vulkan,cpu");
         scheduler.set(Setting::log, "off");
         TensorStore store;
-        bench::Mirror mirror(*scheduler.placer().find(Device::vulkan)->backend);
+        measure::Mirror mirror(*scheduler.placer().find(Device::vulkan)->backend);
         const Tensor count = store.make(Format::f32, {1}, constant(0));
         const Tensor counter = mirror.copy(count, Access::write);
         HeldGraph held;
@@ -175,7 +175,7 @@ TEST_F(DISABLED_VulkanFaults, NoMemoryForTheSelfTest) {
     scheduler.set(Setting::devices, "vulkan,cpu");
     Backend& gpu = *scheduler.placer().find(Device::vulkan)->backend;
     TensorStore store;
-    bench::Mirror mirror(gpu);
+    measure::Mirror mirror(gpu);
     const Tensor threes = store.make(Format::f32, {1, 1}, constant(3));
     const Tensor out = store.allocate(Format::f32, {1, 1});
     HeldGraph held;
@@ -192,7 +192,7 @@ TEST_F(DISABLED_VulkanFaults, NoMemoryForTheSelfTest) {
 // Neither lavapipe, which runs dispatches one by one, nor the validation layer would notice.
 TEST_F(DISABLED_VulkanFaults, BarriersPartDependentDispatches) {
     vulkan::VulkanBackend gpu;
-    bench::Mirror mirror(gpu);
+    measure::Mirror mirror(gpu);
     Problem problem({.queries = 1, .keys = 9000});
     problem.set_mask([](int64_t, int64_t key) { return key % 2 == 0; });
     const Attention attention = mirror.of(problem.op);

@@ -2,7 +2,7 @@
 #include "backends/reference/reference_backend.h"
 #include "backends/vulkan/ops.h"
 #include "backends/vulkan/vulkan_backend.h"
-#include "bench/mirror.h"
+#include "measure/mirror.h"
 #include "samples/random_weights.h"
 #include "schedule/held_plan.h"
 #include "support/backends.h"
@@ -55,7 +55,7 @@ TEST_P(Work, APlanIsRecordedOnceAndReplayedAsItsCacheGrows) {
     Batch batch(noise_sequences({.heads = 4, .kv_heads = 2}, {{1, 1500}, {20, 1500}}), {Packing::packed},
                 {Packing::paged});
     batch.op.rules.causal = true;
-    bench::Mirror mirror(*backend_);
+    measure::Mirror mirror(*backend_);
     Attention resident = mirror.of(batch.op);
     HeldPlan plan(resident, 1500, Device::vulkan, *backend_, options_for(8));
     for (const int64_t length : {0, 1, 64, 65, 700, 1500, 30}) {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "core/half.h"
+#include "core/formats/half.h"
 
 // Products are exact, so all the clones give the same bits.
 #if defined(__x86_64__) && __GNUC__ >= 12

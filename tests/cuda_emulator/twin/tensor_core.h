@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "core/format.h"
+#include "core/formats/format.h"
 
 namespace tilewise::cuda::emulator {
 

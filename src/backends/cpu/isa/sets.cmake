@@ -5,7 +5,9 @@
 include(CheckSymbolExists)
 check_symbol_exists(__x86_64__ "" TARGETS_X86_64)
 check_symbol_exists(__aarch64__ "" TARGETS_AARCH64)
-if(TARGETS_X86_64)
+if(DEFINED kernel_sets)
+    # Chosen with -Dkernel_sets, for a quicker build.
+elseif(TARGETS_X86_64)
     set(kernel_sets avx512_vnni avx512 avx_vnni avx2 portable)
 elseif(TARGETS_AARCH64)
     set(kernel_sets neon portable)

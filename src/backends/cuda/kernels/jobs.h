@@ -3,8 +3,8 @@
 #pragma once
 
 #include "backends/cuda/kernels/panels.h"
-#include "core/format.h"
-#include "plan/tiling.h"
+#include "core/formats/format.h"
+#include "plan/gpu/tiling.h"
 
 namespace tilewise::cuda {
 
@@ -76,7 +76,7 @@ struct BlockKeys {
 // Both tables follow the mask's own shape, and broadcast as it does. They are null if it is not marked.
 struct Marks {
     BlockKeys* q_blocks = nullptr;  // (batches, heads, query blocks, blocks)
-    uint64_t* tokens = nullptr;      // (batches, heads, tokens, blocks): a bit for each visible key
+    uint64_t* tokens = nullptr;     // (batches, heads, tokens, blocks): a bit for each visible key
     int batches = 0, heads = 0, q_block_count = 0, token_count = 0, blocks = 0;
     int q_block_tokens = 0;
 

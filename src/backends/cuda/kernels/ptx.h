@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/format.h"
+#include "core/formats/format.h"
 
 namespace tilewise::cuda {
 

@@ -1,10 +1,11 @@
-// Decodes the block formats, eight values at a time. core/format.h and core/weight_blocks.h have the layouts.
+// Decodes the block formats, eight values at a time. core/formats/format.h and core/formats/weight_blocks.h
+// have the layouts.
 #pragma once
 
 #include <type_traits>
 
 #include "backends/cuda/kernels/values.h"
-#include "core/weight_blocks.h"
+#include "core/formats/weight_blocks.h"
 
 namespace tilewise::cuda {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/warp.h"
-#include "core/half.h"
+#include "core/formats/half.h"
 
 namespace tilewise::cuda {
 

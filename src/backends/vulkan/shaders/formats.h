@@ -1,4 +1,4 @@
-// The numbers of core/format.h's formats, for both C++ and GLSL. views.cpp checks them.
+// The numbers of core/formats/format.h's formats, for both C++ and GLSL. views.cpp checks them.
 #ifdef __cplusplus
 #pragma once
 
