@@ -149,11 +149,11 @@ test-wheel: test-build
 	$(PYTEST) tests/wheel
 
 bench-pytorch: test-build $(VENV)/pytorch
-	$(WITH_PACKAGE) $(VENV)/bin/python bench/beside_pytorch.py
+	$(WITH_PACKAGE) $(VENV)/bin/python bench/attention/beside_pytorch.py
 
 bench-peers: all $(VENV)/pytorch
 	@$(VENV)/bin/python demo/get_llama_cpp.py $(BUILD)/demo llama-batched-bench
-	@$(VENV)/bin/python bench/beside_peers.py --build $(BUILD) --ggml $(NATIVE_HOST)/libggml.so $(ARGS)
+	@$(VENV)/bin/python bench/attention/beside_peers.py --build $(BUILD) --ggml $(NATIVE_HOST)/libggml.so $(ARGS)
 
 bench-scheduler: test-build
 	$(BUILD)/bin/scheduler_costs $(ARGS)
