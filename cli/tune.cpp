@@ -43,8 +43,8 @@ TunedHost measure_host(const std::filesystem::path& program, const HostVerdict& 
     std::printf("%s (%s), on %d threads. Our %s matmul is this many times as fast:\n%8s %8s %8s  %s\n",
                 program.c_str(), verdict.detail.c_str(), Threads().count(), tuned.kernels.c_str(), "weights",
                 "prefill", "decode", "go to");
-    for (const ggml::WeightFormat& format : ggml::kMatmulFormats) {
-        const std::string name(format.name);
+    for (const Format format : ggml::kMatmulFormats) {
+        const std::string name(info(format).ggml_name);
         auto answers = ask_host(program, text("time ", name, " ", Threads().count()));
         if (answers.contains("decode")) {
             const double prefill = std::stod(answers["prefill"]);

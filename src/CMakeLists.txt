@@ -39,7 +39,6 @@ add_library(tilewise_objects OBJECT
     core/sequences.cpp
     core/tensor.cpp
     core/threads.cpp
-    core/formats/weight_blocks.cpp
     plan/cpu/query_blocks.cpp
     plan/cpu/deal.cpp
     plan/gpu/grid.cpp

@@ -6,6 +6,7 @@
 #include "backends/cpu/kernel_set.h"
 #include "core/default_pool.h"
 #include "core/error.h"
+#include "core/formats/format.h"
 #include "core/formats/half.h"
 #include "core/limits.h"
 #include "core/scratch.h"

@@ -19,23 +19,27 @@ constexpr TableRow kTable[]{
     {"neon", "NEON"},
 };
 
-bool lists(std::string_view features, std::string_view feature) {
-    return !feature.empty() && text(" ", features, " ").find(text(" ", feature, " ")) != std::string::npos;
+// Those for which ggml has an AMX kernel.
+constexpr std::string_view kAmxFormats = "q4_0 q4_1 q8_0 q4_K q5_K q6_K iq4_xs";
+
+bool lists(std::string_view words, std::string_view word) {
+    return !word.empty() && text(" ", words, " ").find(text(" ", word, " ")) != std::string::npos;
 }
 
 }  // namespace
 
-const char* why_ggml_multiplies(const WeightFormat& format, std::string_view kernels,
-                                std::string_view ggml_features, const std::vector<TunedHost>& tuned) {
+const char* why_ggml_multiplies(Format format, std::string_view kernels, std::string_view ggml_features,
+                                const std::vector<TunedHost>& tuned) {
     for (const TunedHost& host : tuned) {
-        const auto takes = host.takes.find(std::string(format.name));
+        const auto takes = host.takes.find(std::string(info(format).ggml_name));
         if (host.kernels == kernels && host.ggml_features == ggml_features && takes != host.takes.end())
             return takes->second ? nullptr : "it won in `tilewise tune`";
     }
     const auto* const row = std::ranges::find(kTable, kernels, &TableRow::kernels);
     const bool is_untimed =
-        row == std::end(kTable) || (lists(ggml_features, row->untimed_feature) &&
-                                    (row->untimed_feature != "AMX_INT8" || format.has_amx_kernel));
+        row == std::end(kTable) ||
+        (lists(ggml_features, row->untimed_feature) &&
+         (row->untimed_feature != "AMX_INT8" || lists(kAmxFormats, info(format).ggml_name)));
     return is_untimed ? "never timed on this kind of processor; run `tilewise tune`" : nullptr;
 }
 

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "common/executor.h"
+#include "common/matmul_table.h"
 #include "common/trial_api.h"
 #include "common/wrap.h"
 
@@ -20,15 +21,20 @@ constexpr size_t kColdBytes = size_t{192} << 20;
 
 constexpr int kTimedRounds = 11;
 
-// MXFP4. A host aborts if it is asked for the name of a type past its last.
-constexpr int32_t kLastWeightType = 39;
+int32_t ggml_type_of(std::string_view name) {
+    const auto* found =
+        std::ranges::find(kMatmulFormats, name, [](Format format) { return info(format).ggml_name; });
+    require(found != kMatmulFormats.end(), "tilewise does not have that format");
+    return info(*found).ggml_type;
+}
 
 class Contest : TrialApi {
 public:
     Contest(const Dialect& dialect, Registry* cpu, std::string_view format, int threads) {
         isolate();
-        while (type_ <= kLastWeightType && !is_named(format)) ++type_;
-        require(type_ <= kLastWeightType, "it does not have that format");
+        type_ = ggml_type_of(format);
+        const char* name = host().type_name(type_);  // null for a number that is no longer used
+        require(name != nullptr && name == format, "it does not have that format");
         const std::vector<std::byte> rows = quantized_noise(type_, kDistinctRows, kTimedInputs);
         for (int64_t row = 0; row < kTimedOutputs; row += kDistinctRows)
             matrix_.insert(matrix_.end(), rows.begin(), rows.end());
@@ -57,11 +63,6 @@ private:
         Backend* backend = nullptr;
         std::vector<Node*> weights;
     };
-
-    bool is_named(std::string_view format) const {
-        const char* name = host().type_name(type_);  // null for a number that is no longer used
-        return name != nullptr && name == format;
-    }
 
     Node* new_matrix(Pool* pool) const {
         return new_tensor_4d(pool, type_, kTimedInputs, kTimedOutputs, 1, 1);

@@ -5,33 +5,36 @@
 #include <span>
 #include <string_view>
 
+#include "common/engine.h"
 #include "common/host.h"
 
 namespace tilewise::ggml {
 namespace {
 
 template <class Meaning>
-using Named = std::pair<std::string_view, Meaning>;
+using Spelling = std::pair<std::string_view, Meaning>;
 
-constexpr Named<NodeKind> kKindNames[]{
+constexpr Spelling<NodeKind> kKindNames[]{
     {"NONE", NodeKind::leaf},        {"FLASH_ATTN_EXT", NodeKind::attention},
     {"MUL_MAT", NodeKind::matmul},   {"MUL_MAT_ID", NodeKind::expert_matmul},
     {"SOFT_MAX", NodeKind::softmax}, {"GET_ROWS", NodeKind::row_lookup}};
 
-constexpr Named<int32_t> kTypeNames[]{
-    {"f32", TILEWISE_F32},   {"f16", TILEWISE_F16},     {"bf16", TILEWISE_BF16},
-    {"q8_0", TILEWISE_Q8_0}, {"q4_0", TILEWISE_Q4_0},   {"q4_1", TILEWISE_Q4_1},
-    {"q5_0", TILEWISE_Q5_0}, {"q5_1", TILEWISE_Q5_1},   {"iq4_nl", TILEWISE_IQ4_NL},
-    {"i32", TILEWISE_I32},   {"mxfp4", TILEWISE_MXFP4}, {"q4_K", TILEWISE_Q4_K},
-    {"q5_K", TILEWISE_Q5_K}, {"q6_K", TILEWISE_Q6_K},   {"f8_e4m3", TILEWISE_F8_E4M3}};
+constexpr auto kTypeNames = [] {
+    std::array<Spelling<int32_t>, kFormats.size()> names;
+    std::ranges::transform(kFormats, names.begin(), [](Format format) {
+        return Spelling<int32_t>{info(format).ggml_name, static_cast<int32_t>(format)};
+    });
+    return names;
+}();
 
 // Every node of every step is looked up, so each of the host's numbers is found by its name only once.
 template <class Meaning>
-Meaning meaning_of(int32_t number, const char* (*name_of)(int32_t), std::span<const Named<Meaning>> names) {
+Meaning meaning_of(int32_t number, const char* (*name_of)(int32_t),
+                   std::span<const Spelling<Meaning>> names) {
     static std::array<std::atomic<int>, 256> one_more{};  // zero until it is known
     if (number < 0 || number >= std::ssize(one_more)) return {};
     if (one_more[number] == 0) {
-        const auto found = std::ranges::find(names, name_of(number), &Named<Meaning>::first);
+        const auto found = std::ranges::find(names, name_of(number), &Spelling<Meaning>::first);
         one_more[number] = 1 + (found != names.end() ? static_cast<int>(found->second) : 0);
     }
     return static_cast<Meaning>(one_more[number] - 1);

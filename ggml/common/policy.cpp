@@ -34,14 +34,14 @@ Policy::Policy(Registry* cpu)
     if (!settings().allows(tilewise::Device::cpu)) return;
     const std::string features = features_of(cpu);
     const Tuning tuning = read_tuning(settings());
-    std::ranges::transform(kMatmulFormats, why_not_format_.begin(), [&](const WeightFormat& format) {
+    std::ranges::transform(kMatmulFormats, why_not_format_.begin(), [&](Format format) {
         return why_ggml_multiplies(format, cpu::best_kernels().name, features, tuning.hosts);
     });
 }
 
 const char* Policy::why_not_in_any_buffer(const Node& matmul) const {
     const auto* const format =
-        std::ranges::find(kMatmulFormats, type_of(weights_of(matmul)), &WeightFormat::type);
+        std::ranges::find(kMatmulFormats, static_cast<Format>(type_of(weights_of(matmul))));
     if (format == kMatmulFormats.end()) return "no faster kernel";
     if (const char* reason = kind_of(matmul) == NodeKind::matmul ? why_not_dense_ : why_not_experts_)
         return reason;

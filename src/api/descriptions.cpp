@@ -8,7 +8,7 @@ namespace tilewise {
 namespace {
 
 // The sizes in the first release, which stay valid when the descriptions grow.
-constexpr size_t kFirstTensorSize = offsetof(tilewise_tensor, buffer);
+constexpr size_t kFirstTensorSize = offsetof(tilewise_tensor, buffer) + sizeof(void*);
 constexpr size_t kFirstAttentionSize = offsetof(tilewise_attention_desc, batch_invariant) + sizeof(int64_t);
 constexpr size_t kFirstSequencesSize = offsetof(tilewise_sequences, page_table) + sizeof(void*);
 constexpr size_t kFirstAppendSize = offsetof(tilewise_append_desc, rotary_interleaved) + sizeof(int64_t);
@@ -40,27 +40,24 @@ Description read_sized(std::string_view name, const Description* given, size_t f
     return copy;
 }
 
+// The table and the public enum must agree: a row that lacks an enumerator does not compile.
+#define TILEWISE_CHECK_NUMBER(id, NAME, number, ...) static_assert(TILEWISE_##NAME == (number));
+TILEWISE_FORMATS(TILEWISE_CHECK_NUMBER)
+#undef TILEWISE_CHECK_NUMBER
+
+// Nor does an enumerator that lacks a row.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wswitch"
+#define TILEWISE_CASE(id, NAME, ...) case TILEWISE_##NAME:
+[[maybe_unused]] void require_a_row(tilewise_type type) {
+    switch (type) { TILEWISE_FORMATS(TILEWISE_CASE) break; }
+}
+#undef TILEWISE_CASE
+#pragma GCC diagnostic pop
+
 Format format_of(std::string_view name, int32_t type) {
-    switch (type) {
-        case TILEWISE_F32: return Format::f32;
-        case TILEWISE_F16: return Format::f16;
-        case TILEWISE_BF16: return Format::bf16;
-        case TILEWISE_BOOL: return Format::boolean;
-        case TILEWISE_Q8_0: return Format::q8_0;
-        case TILEWISE_Q4_0: return Format::q4_0;
-        case TILEWISE_Q4_1: return Format::q4_1;
-        case TILEWISE_Q5_0: return Format::q5_0;
-        case TILEWISE_Q5_1: return Format::q5_1;
-        case TILEWISE_IQ4_NL: return Format::iq4_nl;
-        case TILEWISE_F8_E4M3: return Format::f8_e4m3;
-        case TILEWISE_I32: return Format::i32;
-        case TILEWISE_I64: return Format::i64;
-        case TILEWISE_MXFP4: return Format::mxfp4;
-        case TILEWISE_Q4_K: return Format::q4_k;
-        case TILEWISE_Q5_K: return Format::q5_k;
-        case TILEWISE_Q6_K: return Format::q6_k;
-        default: reject(name, ": type ", type, " is not a tilewise_type");
-    }
+    if (type < 1 || type > std::ssize(kFormats)) reject(name, ": type ", type, " is not a tilewise_type");
+    return static_cast<Format>(type);
 }
 
 void place_in(const DeviceBuffer& buffer, std::string_view name, Tensor& tensor) {
@@ -138,7 +135,7 @@ void set_dense_strides(tilewise_tensor* tensor) {
 }
 
 Tensor read_temporary(const tilewise_tensor* tensor) {
-    tilewise_tensor copy = read_sized("tensor", tensor, offsetof(tilewise_tensor, buffer) + sizeof(void*));
+    tilewise_tensor copy = read_sized("tensor", tensor, kFirstTensorSize);
     const Format format = format_of("tensor", copy.type);
     if (is_index(format)) reject("tensor: I32 and I64 tensors must be in host memory");
     dense_strides("tensor", format, copy.rank, copy.shape, copy.strides);

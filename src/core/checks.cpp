@@ -44,8 +44,7 @@ void require_cache(std::string_view name, const Tensor& tensor) {
     if (tensor.rank != 4) {
         reject(name, ": its shape is ", shape_text(tensor), " but must be (batch, tokens, heads, head size)");
     }
-    if (tensor.format == Format::boolean || is_index(tensor.format) || is_for_weights_only(tensor.format))
-        reject(name, ": its type cannot be ", info(tensor.format).name);
+    if (!has(tensor.format, trait::kCache)) reject(name, ": its type cannot be ", info(tensor.format).name);
     if (tensor.shape[3] < 1 || tensor.shape[3] > kMaxHeadSize) {
         reject(name, ": the head size must be 1 to ", kMaxHeadSize, ", not ", tensor.shape[3]);
     }
@@ -54,7 +53,7 @@ void require_cache(std::string_view name, const Tensor& tensor) {
 
 void require_tokens(std::string_view name, const Tensor& tensor) {
     require_cache(name, tensor);
-    if (tensor.format != Format::f8_e4m3) require_float(name, tensor);
+    if (!has(tensor.format, trait::kQuery)) require_float(name, tensor);
     const int64_t tokens = tensor.shape[0] * tensor.shape[1];
     require_at_max(name, tokens, "tokens", kMaxTokens);
     require_at_max(name, tokens * tensor.shape[2], "rows (tokens times heads)", kMaxRows);

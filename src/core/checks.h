@@ -25,7 +25,7 @@ void require_float(std::string_view name, const Tensor& tensor);
 // Its values are read while the description is checked, so its data must be there.
 void require_indices(std::string_view name, const Tensor& tensor);
 
-// (rows, slots, heads, size), of any number type.
+// (rows, slots, heads, size), of any type that a cache may have.
 void require_cache(std::string_view name, const Tensor& tensor);
 
 // The same, but not in blocks.

@@ -157,15 +157,15 @@ TEST_P(Buffers, ATensorMustLieWithinItsBuffer) {
 INSTANTIATE_TEST_SUITE_P(On, Buffers, testing::ValuesIn(devices()),
                          [](const auto& each) { return name_for(each.param); });
 
-// Programs built before tensors had a buffer pass a shorter struct, with anything after it.
+// Programs built against the first release pass a shorter struct, with anything after it.
 TEST(FirstRelease, ItsTensorsAreStillRead) {
     const float three = 3;
     float result = 0;
     std::array tensors{dense_tensor(&three, TILEWISE_F32, {1, 1}),
                        dense_tensor(&result, TILEWISE_F32, {1, 1})};
     for (tilewise_tensor& tensor : tensors) {
-        tensor.struct_size = 88;
-        tensor.buffer = reinterpret_cast<const tilewise_buffer*>(&three);
+        tensor.struct_size = 96;
+        tensor.allows_zero_strides = 77;
     }
     Context().matmul({sizeof(tilewise_matmul_desc), tensors.data(), tensors.data(), &tensors[1]});
     EXPECT_EQ(result, 9);

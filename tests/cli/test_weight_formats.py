@@ -5,8 +5,8 @@ import ctypes
 import gguf
 import numpy as np
 import pytest
+from formats import NUMBERS, QUANTIZED_WEIGHTS
 
-TYPES = {"F32": 1, "Q8_0": 5, "Q4_0": 6, "Q5_0": 8, "MXFP4": 14, "Q4_K": 15, "Q5_K": 16, "Q6_K": 17}
 SIZE = 512
 
 
@@ -18,13 +18,14 @@ class Tensor(ctypes.Structure):
         ("rank", ctypes.c_int32),
         ("shape", ctypes.c_int64 * 4),
         ("strides", ctypes.c_int64 * 4),
+        ("buffer", ctypes.c_void_p),
     )
 
 
 def multiply(library, weights, name, x):
     out = np.empty((len(x), len(weights)), np.float32)
     views = [
-        Tensor(ctypes.sizeof(Tensor), array.ctypes.data, TYPES[kind], 2, (len(array), columns))
+        Tensor(ctypes.sizeof(Tensor), array.ctypes.data, NUMBERS[kind], 2, (len(array), columns))
         for array, kind, columns in [(weights, name, SIZE), (x, "F32", SIZE), (out, "F32", len(weights))]
     ]
     for view in views:
@@ -38,7 +39,7 @@ def multiply(library, weights, name, x):
     return out
 
 
-@pytest.mark.parametrize("name", list(TYPES)[1:])
+@pytest.mark.parametrize("name", QUANTIZED_WEIGHTS)
 def test_the_identity_gives_back_the_weights(build, name):
     kind = gguf.GGMLQuantizationType[name]
     values, size = gguf.GGML_QUANT_SIZES[kind]

@@ -1,6 +1,7 @@
 #include "random_ops.h"
 
 #include "core/arithmetic.h"
+#include "core/formats/format.h"
 
 namespace tilewise::fuzz {
 namespace {
@@ -14,13 +15,16 @@ int32_t token_type(Caller& caller) {
     return caller.between(0, 7) == 7 ? TILEWISE_F8_E4M3 : float_type(caller);
 }
 
-int32_t cache_type(Caller& caller) {
-    return caller.one_of({TILEWISE_F16, TILEWISE_F32, TILEWISE_BF16, TILEWISE_F8_E4M3, TILEWISE_Q8_0,
-                          TILEWISE_Q4_0, TILEWISE_Q4_1, TILEWISE_Q5_0, TILEWISE_Q5_1, TILEWISE_IQ4_NL});
+int32_t type_among(Caller& caller, const auto& formats) {
+    return static_cast<int32_t>(formats[caller.between(0, std::ssize(formats) - 1)]);
 }
 
+int32_t cache_type(Caller& caller) { return type_among(caller, kCacheFormats); }
+
+int64_t block_values(int32_t type) { return info(static_cast<Format>(type)).block_values; }
+
 int64_t head_size(Caller& caller, int32_t type) {
-    const bool in_blocks = type >= TILEWISE_Q8_0 && type <= TILEWISE_IQ4_NL;
+    const bool in_blocks = block_values(type) > 1;
     return caller.number(in_blocks || caller.either() ? 32 * caller.between(1, 5) : caller.between(1, 90));
 }
 
@@ -207,12 +211,10 @@ Drawn<tilewise_merge_desc> draw_merge(Caller& caller, PartLists& lists) {
 }
 
 Drawn<tilewise_matmul_desc> draw_matmul(Caller& caller) {
-    const int32_t type =
-        caller.one_of({TILEWISE_Q8_0, TILEWISE_Q4_0, TILEWISE_Q5_0, TILEWISE_MXFP4, TILEWISE_Q4_K,
-                       TILEWISE_Q5_K, TILEWISE_Q6_K, TILEWISE_F32, TILEWISE_F16, TILEWISE_BF16});
-    const int64_t block = type >= TILEWISE_Q4_K ? 256 : 32;
+    const int32_t type = type_among(caller, kWeightFormats);
+    const int64_t block = block_values(type);
     const int64_t inputs =
-        type <= TILEWISE_BF16 ? caller.length(300) : caller.number(block * caller.between(1, 1300 / block));
+        block == 1 ? caller.length(300) : caller.number(block * caller.between(1, 1300 / block));
     const int64_t outputs = caller.length(100);
     const int64_t tokens = caller.length(caller.sometimes() ? 300 : 12);
     tilewise_matmul_desc desc{};

@@ -5,15 +5,21 @@
 namespace tilewise::ggml {
 namespace {
 
+using testing::AllOf;
+using testing::AnyOf;
+using testing::Each;
 using testing::ElementsAre;
 using testing::IsEmpty;
+using testing::IsSupersetOf;
+using testing::Not;
 using testing::SizeIs;
 
 std::vector<std::string_view> kept_by_ggml(std::string_view kernels, std::string_view features,
                                            const std::vector<TunedHost>& tuned = {}) {
     std::vector<std::string_view> kept;
-    for (const WeightFormat& format : kMatmulFormats) {
-        if (why_ggml_multiplies(format, kernels, features, tuned) != nullptr) kept.push_back(format.name);
+    for (const Format format : kMatmulFormats) {
+        if (why_ggml_multiplies(format, kernels, features, tuned) != nullptr)
+            kept.push_back(info(format).ggml_name);
     }
     return kept;
 }
@@ -30,15 +36,16 @@ TEST(MatmulTable, LeavesGgmlTheKernelsThatWereNot) {
     EXPECT_THAT(kept_by_ggml("neon", "NEON DOTPROD"), SizeIs(kMatmulFormats.size()));
     EXPECT_THAT(kept_by_ggml("avx_vnni", "AVX AVX_VNNI AVX2"), SizeIs(kMatmulFormats.size()));
     EXPECT_THAT(kept_by_ggml("portable", ""), SizeIs(kMatmulFormats.size()));
-    EXPECT_THAT(kept_by_ggml("avx512_vnni", "AVX512_VNNI AMX_INT8"),
-                ElementsAre("q8_0", "q4_0", "q4_K", "q5_K", "q6_K"));
+    EXPECT_THAT(
+        kept_by_ggml("avx512_vnni", "AVX512_VNNI AMX_INT8"),
+        AllOf(IsSupersetOf({"q8_0", "q4_0", "q4_K", "q5_K", "q6_K"}), Each(Not(AnyOf("q5_0", "mxfp4")))));
 }
 
 TEST(MatmulTable, ATuningCountsOnlyForThePairThatWasMeasured) {
     const std::vector<TunedHost> tuned{{"neon", "NEON DOTPROD", {{"q4_0", true}, {"q8_0", false}}},
                                        {"avx2", "AVX2", {{"q6_K", false}}}};
     EXPECT_THAT(kept_by_ggml("neon", "NEON DOTPROD", tuned),
-                ElementsAre("q8_0", "q5_0", "mxfp4", "q4_K", "q5_K", "q6_K"));
+                AllOf(SizeIs(kMatmulFormats.size() - 1), Each(Not("q4_0"))));
     EXPECT_THAT(kept_by_ggml("neon", "NEON DOTPROD MATMUL_INT8", tuned), SizeIs(kMatmulFormats.size()));
     EXPECT_THAT(kept_by_ggml("avx2", "AVX2", tuned), ElementsAre("q6_K"));
     EXPECT_THAT(kept_by_ggml("avx512", "AVX2", tuned), IsEmpty());

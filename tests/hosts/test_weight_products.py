@@ -8,6 +8,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 import pytest
+from formats import GGML_NAMES, QUANTIZED_WEIGHTS
 from shape_models import write_model
 from small_model import EVERYTHING, LAYERS, QUESTION, SHORT_BENCH, perplexity, tallies
 
@@ -75,7 +76,7 @@ def test_tune_needs_no_gpu_and_the_plugin_follows_it(tilewise, newest, quantized
     stored = json.loads(file.read_text())
     assert stored["gpus"] == [gpu]
     (host,) = stored["hosts"]
-    assert host["takes"].keys() == {"q8_0", "q4_0", "q5_0", "mxfp4", "q4_K", "q5_K", "q6_K"}
+    assert host["takes"].keys() == {GGML_NAMES[name] for name in QUANTIZED_WEIGHTS}
 
     host["takes"] |= {"q4_0": False, "q8_0": True}
     file.write_text(json.dumps(stored))

@@ -72,8 +72,18 @@ RunOptions options_for(int threads, Techniques techniques) {
     return {threads > 4 ? Threads::serial(threads) : Threads(threads), techniques};
 }
 
-BackendTest::BackendTest() { draw_for(GetParam().draws); }
+BackendTest::BackendTest() {
+    Draws draws = GetParam().draws;
+    draws.device = device();
+    draw_for(draws);
+}
 BackendTest::~BackendTest() { draw_for({}); }
+
+std::vector<Format> BackendTest::decoded(std::span<const Format> formats) {
+    std::vector<Format> kept(formats.begin(), formats.end());
+    std::erase_if(kept, [](Format format) { return !decodes(device(), format); });
+    return kept;
+}
 
 Report BackendTest::run(const Attention& op, int threads, Techniques techniques) {
     check_description(op);

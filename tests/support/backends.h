@@ -53,6 +53,10 @@ protected:
 
     static bool is_on_gpu() { return GetParam().memory != BackendUnderTest::Memory::host; }
     static bool is_mirrored() { return GetParam().memory == BackendUnderTest::Memory::mirrored; }
+    static Device device() { return is_on_gpu() ? *gpu_under_test() : Device::cpu; }
+
+    // Those that the table of formats gives its device.
+    static std::vector<Format> decoded(std::span<const Format> formats);
 
     std::unique_ptr<Backend> backend_ = GetParam().make();
 };

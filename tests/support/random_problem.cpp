@@ -116,7 +116,10 @@ int64_t pick(int64_t minimum, int64_t maximum) {
 
 int pick_threads() { return static_cast<int>(pick(0, 3) == 3 ? pick(5, 64) : pick(1, 4)); }
 Format pick_float() { return pick_from({Format::f32, Format::f16, Format::bf16}); }
-Format pick_cache() { return one_in(2) ? kCacheFormats[pick(0, kCacheFormats.size() - 1)] : pick_float(); }
+Format pick_cache() {
+    const Format format = one_in(2) ? kCacheFormats[pick(0, kCacheFormats.size() - 1)] : pick_float();
+    return decodes(current_draws.device, format) ? format : pick_float();
+}
 
 void draw_for(Draws draws) { current_draws = draws; }
 

@@ -10,6 +10,7 @@ struct Draws {
     bool only_bf16_keys = false;
     int64_t max_products = 12'000'000;  // so that the reference stays quick
     bool quantized = false;             // caches, and no log-sum-exp, which lets the CPU multiply int16
+    Device device = Device::cpu;        // whose formats are drawn
 };
 void draw_for(Draws draws);
 

@@ -1,6 +1,6 @@
 # Compiles the shaders with glslc, and embeds them.
 set(shaders append gemv finish decode_tile gemm mark merge prepare reveal rows prefill_tile)
-set(glslc_flags --target-env=vulkan1.2 -O -Werror)
+set(glslc_flags --target-env=vulkan1.2 -O -Werror -I${PROJECT_SOURCE_DIR}/src)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/shaders)
 file(MAKE_DIRECTORY ${generated})
 

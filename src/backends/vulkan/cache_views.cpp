@@ -3,7 +3,6 @@
 #include <bit>
 #include <cmath>
 
-#include "backends/vulkan/shaders/formats.h"
 #include "backends/vulkan/views.h"
 
 namespace tilewise::vulkan {
@@ -74,7 +73,7 @@ Constants describe_cache(const Attention& op, const Plan& plan, std::span<const 
     job.v = resident ? resident_view(op.v) : view_at(0, staged_key(op.v));
     Constants layouts{.first_layout = layout_of(job.k), .second_layout = layout_of(job.v)};
     if (!stream.tuning().specializes_every_cache &&
-        (layouts.first_layout != jobs::kF16 || layouts.second_layout != jobs::kF16))
+        (layouts.first_layout != word(Format::f16) || layouts.second_layout != word(Format::f16)))
         layouts = {};
     job.k.address = job.v.address = 0;
     job.page_size = op.k.shape[1];

@@ -4,9 +4,14 @@
 #include <map>
 
 #include "core/error.h"
+#include "core/formats/format.h"
 
 namespace tilewise::vulkan {
 namespace {
+
+static_assert(
+    kFormatsWith<trait::kOnVulkan, trait::kBlocks>.size() == 11,
+    "decode.glsl, encode.glsl and append.comp name each format of `scalar` or `codes`: add the new one");
 
 constexpr const char* kCompiling = "compiling a shader";
 

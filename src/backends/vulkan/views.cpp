@@ -2,22 +2,7 @@
 
 #include <bit>
 
-#include "backends/vulkan/shaders/formats.h"
-
 namespace tilewise::vulkan {
-namespace {
-
-constexpr bool is(Format format, uint32_t number) { return word(format) == number; }
-
-static_assert(is(Format::f32, jobs::kF32) && is(Format::f16, jobs::kF16) && is(Format::bf16, jobs::kBf16) &&
-              is(Format::boolean, jobs::kBoolean) && is(Format::q8_0, jobs::kQ8_0) &&
-              is(Format::q4_0, jobs::kQ4_0) && is(Format::q4_1, jobs::kQ4_1) &&
-              is(Format::q5_0, jobs::kQ5_0) && is(Format::q5_1, jobs::kQ5_1) &&
-              is(Format::iq4_nl, jobs::kIq4Nl) && is(Format::f8_e4m3, jobs::kF8) &&
-              is(Format::mxfp4, jobs::kMxfp4) && is(Format::q4_k, jobs::kQ4_K) &&
-              is(Format::q5_k, jobs::kQ5_K) && is(Format::q6_k, jobs::kQ6_K));
-
-}  // namespace
 
 jobs::View view_at(Address address, const Tensor& tensor) {
     const Shape& stride = tensor.stride;
@@ -30,7 +15,7 @@ jobs::View resident_view(const Tensor& tensor) {
 }
 
 uint32_t layout_of(const jobs::View& view) {
-    const FormatInfo& format = kFormats[view.format];
+    const FormatInfo& format = info(static_cast<Format>(view.format));
     if (format.quantized()) return view.format;
     const uint64_t offsets = view.address | view.strides[0] | view.strides[1] | view.strides[2];
     const bool in_quads = view.strides[3] == format.block_bytes && view.size % 4 == 0 &&

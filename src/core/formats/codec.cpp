@@ -18,12 +18,12 @@ int level_at(const FormatInfo& format, const std::byte* block, int index) {
         code |= static_cast<int>((read_unaligned<uint32_t>(block + format.fifth_bits_offset()) >> index) & 1U)
                 << 4;
     }
-    return format.levels != nullptr ? format.levels[code] : code - format.zero_code;
+    return format.is_non_linear ? kIq4Levels[code] : code - format.zero_code;
 }
 
 void decode_block(const FormatInfo& format, const std::byte* block, float* values) {
-    const float scale = decode_value(Format::f16, block);
-    const float minimum = format.has_minimum ? decode_value(Format::f16, block + 2) : 0.0F;
+    const float scale = decode_value<Format::f16>(block);
+    const float minimum = format.has_minimum ? decode_value<Format::f16>(block + 2) : 0.0F;
     for (int i = 0; i < kQuantBlock; ++i) {
         values[i] = scale * static_cast<float>(level_at(format, block, i)) + minimum;
     }
@@ -34,13 +34,13 @@ float block_scale(const FormatInfo& format, float lowest, float highest) {
     if (format.has_minimum) return (highest - lowest) / static_cast<float>((1 << format.code_bits) - 1);
     const float extreme = -lowest > highest ? lowest : highest;
     if (format.code_bits == 8) return std::abs(extreme) / 127;
-    return extreme / static_cast<float>(format.levels != nullptr ? format.levels[0] : -format.zero_code);
+    return extreme / static_cast<float>(format.is_non_linear ? kIq4Levels[0] : -format.zero_code);
 }
 
 int nearest_code(const FormatInfo& format, float level) {
-    if (format.levels != nullptr) {
+    if (format.is_non_linear) {
         const auto closer = [&](float a, float b) { return std::abs(a - level) < std::abs(b - level); };
-        return static_cast<int>(std::min_element(format.levels, format.levels + 16, closer) - format.levels);
+        return static_cast<int>(std::ranges::min_element(kIq4Levels, closer) - kIq4Levels.begin());
     }
     const auto code = static_cast<int>(std::lrint(level)) + format.zero_code;
     return format.code_bits == 8 ? std::clamp(code, -127, 127)
@@ -70,50 +70,66 @@ void encode_block(const FormatInfo& format, const float* values, std::byte* bloc
     }
 }
 
-void encode_value(Format format, float value, std::byte* target) {
-    switch (format) {
-        case Format::f16: return write_unaligned(target, float_to_f16(value));
-        case Format::bf16: return write_unaligned(target, float_to_bf16(value));
-        case Format::f8_e4m3: return write_unaligned(target, float_to_f8(value));
-        case Format::i32: return write_unaligned(target, static_cast<int32_t>(value));
-        case Format::i64: return write_unaligned(target, static_cast<int64_t>(value));
-        case Format::boolean: return write_unaligned(target, static_cast<uint8_t>(value != -kInfinity));
-        default: return write_unaligned(target, value);
+template <Format F>
+void encode_value(float value, std::byte* target) {
+    if constexpr (F == Format::f32) {
+        write_unaligned(target, value);
+    } else if constexpr (F == Format::f16) {
+        write_unaligned(target, float_to_f16(value));
+    } else if constexpr (F == Format::bf16) {
+        write_unaligned(target, float_to_bf16(value));
+    } else if constexpr (F == Format::f8_e4m3) {
+        write_unaligned(target, float_to_f8(value));
+    } else if constexpr (F == Format::boolean) {
+        write_unaligned(target, static_cast<uint8_t>(value != -kInfinity));
+    } else {
+        static_assert(F == Format::i32 || F == Format::i64, "this format has no encoder");
+        write_unaligned(target, static_cast<std::conditional_t<F == Format::i32, int32_t, int64_t>>(value));
+    }
+}
+
+template <Format F>
+void decode_blocks(const std::byte* source, int64_t stride, int64_t count, float* values) {
+    constexpr int64_t kValues = info(F).block_values;
+    for (int64_t i = 0; i < count / kValues; ++i) {
+        if constexpr (has(F, trait::kScalar)) {
+            values[i] = decode_value<F>(source + i * stride);
+        } else if constexpr (has(F, trait::kCodes)) {
+            decode_block(info(F), source + i * stride, values + i * kValues);
+        } else {
+            BlockCodec<F>::decode(source + i * stride, values + i * kValues);
+        }
+    }
+}
+
+template <Format F>
+void encode_blocks(const float* values, int64_t count, std::byte* target, int64_t stride) {
+    if constexpr (has(F, trait::kCodes)) {
+        for (int64_t i = 0; i < count / kQuantBlock; ++i)
+            encode_block(info(F), values + i * kQuantBlock, target + i * stride);
+    } else if (constexpr int64_t kBytes = info(F).block_bytes; stride == kBytes) {
+        // With the stride fixed, the compiler vectorizes the loop.
+        for (int64_t i = 0; i < count; ++i) encode_value<F>(values[i], target + i * kBytes);
+    } else {
+        for (int64_t i = 0; i < count; ++i) encode_value<F>(values[i], target + i * stride);
     }
 }
 
 }  // namespace
 
 void decode_row(Format format, const std::byte* source, int64_t stride, int64_t count, float* values) {
-    if (!info(format).quantized()) {
-        for (int64_t i = 0; i < count; ++i) values[i] = decode_value(format, source + i * stride);
-        return;
-    }
-    const int64_t size = info(format).block_values;
-    for (int64_t block = 0; block < count / size; ++block) {
-        if (is_for_weights_only(format)) {
-            decode_weight_block(format, source + block * stride, values + block * size);
-        } else {
-            decode_block(info(format), source + block * stride, values + block * size);
-        }
-    }
+    visit_format<kFormats>(format,
+                           [&](auto tag) { decode_blocks<tag.value>(source, stride, count, values); });
 }
 
 void encode_row(Format format, const float* values, int64_t count, std::byte* target, int64_t stride) {
+    static_assert(kFormatsWith<trait::kCache | trait::kBlocks>.empty(), "a cache's format needs an encoder");
     if (format == Format::f32 && stride == sizeof(float)) {
         std::memcpy(target, values, static_cast<size_t>(count) * sizeof(float));
-    } else if (format == Format::bf16 && stride == 2) {
-        // With the format and stride fixed, the compiler vectorizes the loop.
-        for (int64_t i = 0; i < count; ++i) encode_value(Format::bf16, values[i], target + 2 * i);
-    } else if (format == Format::f16 && stride == 2) {
-        for (int64_t i = 0; i < count; ++i) write_unaligned(target + 2 * i, float_to_f16(values[i]));
-    } else if (!info(format).quantized()) {
-        for (int64_t i = 0; i < count; ++i) encode_value(format, values[i], target + i * stride);
-    } else {
-        for (int64_t block = 0; block < count / kQuantBlock; ++block) {
-            encode_block(info(format), values + block * kQuantBlock, target + block * stride);
-        }
+        return;
     }
+    visit_format<kFormatsWith<0, trait::kBlocks>>(
+        format, [&](auto tag) { encode_blocks<tag.value>(values, count, target, stride); });
 }
 
 }  // namespace tilewise

@@ -1,15 +1,41 @@
-// The block formats that only weights have, as ggml lays them out. Offsets are in bytes.
+// The reference codecs of the formats whose layout is `blocks`, as ggml lays them out. Offsets are in bytes.
 #pragma once
 
-#include "core/formats/format.h"
+#include <cmath>
+
+#include "core/formats/codec.h"
 
 namespace tilewise {
+
+// decode(block, values) gives one block's values. set_scales(block, share) turns random bytes into sample
+// weights: it sets each scale to share(), from -1 to 1, of the largest that suits weights of unit scale.
+template <Format F>
+struct BlockCodec;
+
+inline int bits_at(const std::byte* byte, int shift, int count) {
+    return (std::to_integer<int>(*byte) >> shift) & ((1 << count) - 1);
+}
 
 // A power of two, 2^(exponent - 128), and 32 four-bit codes in q4_0's order.
 namespace mxfp4 {
 constexpr int kCodes = 1;
 inline constexpr std::array<int8_t, 16> kLevels{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
 }  // namespace mxfp4
+
+template <>
+struct BlockCodec<Format::mxfp4> {
+    static void decode(const std::byte* block, float* values) {
+        const float scale = std::ldexp(1.0F, std::to_integer<int>(*block) - 128);
+        for (int i = 0; i < kQuantBlock; ++i) {
+            const int code = bits_at(block + mxfp4::kCodes + i % 16, i / 16 * 4, 4);
+            values[i] = scale * static_cast<float>(mxfp4::kLevels[code]);
+        }
+    }
+
+    static void set_scales(std::byte* block, const auto& share) {
+        block[0] = static_cast<std::byte>(125 + std::lround(2 * share()));
+    }
+};
 
 // q4_k and q5_k. An f16 scale and an f16 minimum are multiplied by six-bit factors for each part of 32
 // values, and a value is scale * code - minimum. Each 32 bytes of codes hold one part in their low halves and
@@ -31,6 +57,33 @@ template <class Word>
 }
 }  // namespace q45_k
 
+template <Format F>
+requires(F == Format::q4_k || F == Format::q5_k) struct BlockCodec<F> {
+    static void decode(const std::byte* block, float* values) {
+        const auto packed = read_unaligned<std::array<uint32_t, 3>>(block + q45_k::kFactors);
+        for (int part = 0; part < kSuperBlock / kQuantBlock; ++part) {
+            uint32_t scales = 0;
+            uint32_t minimums = 0;
+            q45_k::unpack_factors(packed.data(), part >= 4, scales, minimums);
+            const auto factor = [&](uint32_t four) {
+                return static_cast<float>((four >> (part % 4 * 8)) & 0xffU);
+            };
+            const float scale = decode_value<Format::f16>(block) * factor(scales);
+            const float minimum = decode_value<Format::f16>(block + 2) * factor(minimums);
+            for (int i = 0; i < kQuantBlock; ++i) {
+                int code = bits_at(block + q45_k::codes_offset(F) + part / 2 * 32 + i, part % 2 * 4, 4);
+                if (F == Format::q5_k) code |= bits_at(block + q45_k::kFifthBits + i, part, 1) << 4;
+                *values++ = scale * static_cast<float>(code) - minimum;
+            }
+        }
+    }
+
+    static void set_scales(std::byte* block, const auto& share) {
+        write_unaligned(block, float_to_f16(4e-3F * share()));
+        write_unaligned(block + 2, float_to_f16(3e-2F * share()));
+    }
+};
+
 // An f16 scale is multiplied by a signed byte for each 16 values, and a value is scale * (code - 32). Each
 // half has four parts of 32 values: 64 bytes hold parts 0 and 1 in their low halves and 2 and 3 in their high
 // ones, and 32 bytes hold the codes' top two bits, part 0's lowest.
@@ -41,6 +94,24 @@ constexpr int kScale = 208;
 constexpr int kZeroCode = 32;
 }  // namespace q6_k
 
-void decode_weight_block(Format format, const std::byte* block, float* values);
+template <>
+struct BlockCodec<Format::q6_k> {
+    static void decode(const std::byte* block, float* values) {
+        for (int index = 0; index < kSuperBlock; ++index) {
+            const int half = index / 128;
+            const int part = index / 32 % 4;
+            const int code = bits_at(block + half * 64 + index % 64, part / 2 * 4, 4) |
+                             bits_at(block + q6_k::kTopBits + half * 32 + index % 32, part * 2, 2) << 4;
+            const auto factor =
+                static_cast<float>(read_unaligned<int8_t>(block + q6_k::kFactors + index / 16));
+            values[index] = decode_value<Format::f16>(block + q6_k::kScale) * factor *
+                            static_cast<float>(code - q6_k::kZeroCode);
+        }
+    }
+
+    static void set_scales(std::byte* block, const auto& share) {
+        write_unaligned(block + q6_k::kScale, float_to_f16(1e-3F * share()));
+    }
+};
 
 }  // namespace tilewise

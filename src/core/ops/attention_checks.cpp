@@ -48,7 +48,7 @@ void check_mask(const Attention& op) {
         reject("mask_scales: there is no additive mask to scale");
     }
     if (!op.mask) return;
-    if (!is_float(op.mask->format) && op.mask->format != Format::boolean) {
+    if (!has(op.mask->format, trait::kMask)) {
         reject("mask: its type must be f32, f16, bf16 or bool, not ", info(op.mask->format).name);
     }
     // Where the lengths vary, the mask may be larger than the longest.

@@ -13,7 +13,7 @@ void check_weights(const Matmul& op) {
         reject("weights: its shape is ", shape_text(weights), " but must be ",
                op.experts ? "(experts, outputs, inputs)" : "(outputs, inputs), unless `experts` is given");
     }
-    if (std::find(kWeightFormats.begin(), kWeightFormats.end(), weights.format) == kWeightFormats.end())
+    if (!has(weights.format, trait::kWeights))
         reject("weights: its type cannot be ", info(weights.format).name);
 }
 

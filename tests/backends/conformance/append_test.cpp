@@ -109,7 +109,7 @@ TEST_P(Appending, ChangesOnlyItsOwnSlotsInEveryLayoutAndFormat) {
             });
         op_.k = store_.make(Format::f16, {sources.rows, sources.columns, 3, 64}, noise(1));
         op_.v = store_.make(Format::f32, {sources.rows, sources.columns, 3, 32}, noise(2));
-        for (const Format format : kCacheFormats) {
+        for (const Format format : decoded(kCacheFormats)) {
             op_.k_cache = store_.make(format, {targets.rows, targets.columns, 3, 64}, constant(-8));
             op_.v_cache = store_.make(format, {targets.rows, targets.columns, 3, 32}, constant(-8));
             const Tensor keys = store_.copy(op_.k_cache);

@@ -164,7 +164,7 @@ TEST_P(Extremes, Float32StaysAccurateOverALongContext) {
 
 // The promise allows a coarse cache a larger error, which would hide a decoder that is slightly wrong.
 TEST_P(Extremes, EveryFormatDecodesExactly) {
-    for (const Format format : kCacheFormats) {
+    for (const Format format : decoded(kCacheFormats)) {
         for (const int64_t heads : {1, 2, 3, 4, 5, 6, 7, 8, 13, 48}) {
             Problem problem({.keys = 77,
                              .heads = 2 * heads,

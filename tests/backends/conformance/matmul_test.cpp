@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backends/reference/reference_backend.h"
+#include "core/error.h"
 #include "samples/random_weights.h"
 #include "support/backends.h"
 #include "support/pages.h"
@@ -68,12 +69,22 @@ protected:
     }
 
     TensorStore store_;
+    const std::vector<Format> formats_ = decoded(kWeightFormats);
 };
+
+TEST_P(Matmuls, TheFormatsThatTheTableDeniesItAreRefusedByName) {
+    if (is_mirrored()) GTEST_SKIP() << "the mirror refuses nothing";
+    for (const Format format : kWeightFormats) {
+        const Matmul op = dense(format, 1, 1, 256);
+        const std::string refusal = text("weights: it has no kernel for ", info(format).name);
+        EXPECT_EQ(backend_->why_not(&op).value_or(""), decodes(device(), format) ? "" : refusal);
+    }
+}
 
 TEST_P(Matmuls, AnyShapeFormatAndChoiceOfExperts) {
     EXPECT_TRUE(rc::check([&] {
         store_ = {};
-        const Format format = kWeightFormats[pick(0, kWeightFormats.size() - 1)];
+        const Format format = formats_[pick(0, std::ssize(formats_) - 1)];
         const int64_t inputs = pick(0, 1300) / info(format).block_values * info(format).block_values;
         const int64_t tokens = pick(0, pick_from({5, 20}));
         const int64_t outputs = pick(0, 70);
@@ -94,7 +105,7 @@ TEST_P(Matmuls, AnyShapeFormatAndChoiceOfExperts) {
 }
 
 TEST_P(Matmuls, TheErrorIsNoWorseThanWithInputsInQ8) {
-    for (const Format format : kWeightFormats) {
+    for (const Format format : formats_) {
         Matmul op = dense(format, 16, 96, 512, noise(5));
         const std::vector<float> expected = exact(op);
         const auto distance = [&](const std::vector<float>& found) {
@@ -109,7 +120,7 @@ TEST_P(Matmuls, TheErrorIsNoWorseThanWithInputsInQ8) {
 }
 
 TEST_P(Matmuls, ExtremeCodesDoNotOverflow) {
-    for (const Format format : kWeightFormats) {
+    for (const Format format : formats_) {
         if (is_float(format)) continue;
         for (const int byte : {0x00, 0x77, 0x7f, 0x80, 0xff}) {
             for (const int64_t tokens : {2, 20}) {
@@ -126,7 +137,7 @@ TEST_P(Matmuls, ExtremeCodesDoNotOverflow) {
 }
 
 TEST_P(Matmuls, ATokenHasTheSameBitsInAnyBatchAndOnAnyThreads) {
-    for (const Format format : kWeightFormats) {
+    for (const Format format : formats_) {
         Matmul op = dense(format, 300, 70, 768, noise(6));
         const std::vector<float> all = multiply(op, 7);
         for (const int64_t tokens : {1, 3, 9}) {
@@ -162,7 +173,7 @@ TEST_P(Matmuls, AnyStridesAndOutputType) {
             tensor.stride[axis] *= -2;
         }
     };
-    for (const Format format : kWeightFormats) {
+    for (const Format format : formats_) {
         for (const int64_t tokens : {2, 20}) {
             Matmul op = dense(format, 2 * tokens, 2 * 37, 2 * 512);
             op.out = store_.allocate(Format::f16, {2 * tokens, 2 * 37});
@@ -175,14 +186,14 @@ TEST_P(Matmuls, AnyStridesAndOutputType) {
 
 TEST_P(Matmuls, NothingIsReadButTheChosenExpert) {
     if (is_mirrored()) GTEST_SKIP() << "the test itself would copy all experts";
-    for (const Format format : kWeightFormats) {
+    for (const Format format : formats_) {
         for (const int64_t tokens : {1, 20}) {
             const Matmul alone = dense(format, tokens, 13, is_float(format) ? 253 : 256);
             const int64_t bytes = 13 * alone.weights.row_bytes();
-            const int64_t kv_split = ceil_div(bytes, Pages::size());
-            const Pages pages(3 * kv_split);
-            pages.allow(kv_split, kv_split);
-            for (std::byte* start : {pages.page(kv_split), pages.page(2 * kv_split) - bytes}) {
+            const int64_t stride = ceil_div(bytes, Pages::size());
+            const Pages pages(3 * stride);
+            pages.allow(stride, stride);
+            for (std::byte* start : {pages.page(stride), pages.page(2 * stride) - bytes}) {
                 std::copy_n(alone.weights.data, bytes, start);
                 Matmul op{alone.weights, store_.make(Format::f32, {tokens, 1, alone.inputs()}, constant(0)),
                           store_.allocate(Format::f32, {tokens, 1, 13}),

@@ -46,7 +46,8 @@ TEST_P(RowOps, AnyShapeTypeAndBroadcastAndInPlace) {
         check(op);
         backend_->apply(op, options_for(pick_threads()).threads);
 
-        const double tolerance = std::array{1e-5, 1e-3, 1e-2}[static_cast<size_t>(op.out.format)];
+        const double narrow_tolerance = op.out.format == Format::f16 ? 1e-3 : 1e-2;
+        const double tolerance = op.out.format == Format::f32 ? 1e-5 : narrow_tolerance;
         for (int64_t row = 0; row < op.rows(); ++row) {
             const auto at = [&](const Tensor& tensor, int64_t index) -> double {
                 return tensor.value(row / shape[2] / shape[1], row / shape[2] % shape[1], row % shape[2],

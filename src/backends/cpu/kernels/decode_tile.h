@@ -27,10 +27,9 @@ constexpr auto kShuffledSlots = [] {
     return slots;
 }();
 
-template <class Body>
-TILEWISE_INLINE void with_decode_format(Format format, Body&& body) {
-    with_format<Format::f16, Format::bf16, Format::f32, Format::q8_0, Format::q4_0>(format, body);
-}
+// The caches that the decode kernel reads in place. It widens any other into a panel first.
+inline constexpr std::array kInPlaceFormats{Format::f16, Format::bf16, Format::f32, Format::q8_0,
+                                            Format::q4_0};
 
 // K or V, as the decode kernel reads it.
 struct DecodeCache {
@@ -39,7 +38,8 @@ struct DecodeCache {
         const bool joined = job.op.qv && &cache == &job.op.k;
         if (!is_float(cache.format) && !may_round_to_shorts(job, cache)) return;
         if (joined || !cache.has_packed_rows() || values != size) return;
-        with_decode_format(cache.format, [&](auto known) { in_place = true, format = known; });
+        in_place = std::ranges::find(kInPlaceFormats, cache.format) != kInPlaceFormats.end();
+        if (in_place) format = cache.format;
     }
 
     const Tensor& tensor;
@@ -89,8 +89,10 @@ private:
     void start_rows() {
         job_.plan.for_each_row(job_.op, tile_, [&](int64_t row, int64_t /*place*/, RowIndex index) {
             reader_.read_query(index, queries_[row]);
-            with_format<Format::q8_0, Format::q4_0>(keys_.format, [&](auto format) {
-                if (!round_query<format.value>(queries_[row], keys_.size)) reader_.give_up_shorts();
+            visit_format<kInPlaceFormats>(keys_.format, [&](auto format) {
+                if constexpr (!is_float(format.value)) {
+                    if (!round_query<format.value>(queries_[row], keys_.size)) reader_.give_up_shorts();
+                }
             });
             job_.states.max[row] = kNoScore;
             sums_[row] = Floats{};
@@ -138,7 +140,7 @@ private:
         for_each_piece<kDecodeRegisterRows>(head_rows_, [&](int start, auto rows) {
             const int64_t row = head * head_rows_ + start;
             float* scores = weights_ + row * kMaxChunkKeys;
-            with_decode_format(keys_.format, [&](auto format) {
+            visit_format<kInPlaceFormats>(keys_.format, [&](auto format) {
                 if constexpr (is_float(format.value)) {
                     float_scores<format.value, decltype(rows)::value>(queries_.from(row), keys, scores,
                                                                       ahead_);
@@ -201,7 +203,7 @@ private:
     void add_values(const KeyChunk& chunk, int64_t head) {
         const HeadRows values =
             rows_of_head(values_, reader_.value_panel, chunk.count, head, !chunk.uniform());
-        with_decode_format(values_.format, [&](auto format) {
+        visit_format<kInPlaceFormats>(values_.format, [&](auto format) {
             constexpr Format kFormat = format.value;
             reader_.quarantine.screen<kFormat>(chunk, head, values.size, own_rows_);
             if constexpr (!is_float(kFormat))

@@ -35,7 +35,7 @@ inline void mark_above(const Tensor& mask, int64_t keys, float floor, const Mask
     const int64_t stride = mask.stride[3];
     const int64_t blocks = ceil_div(keys, kBlockKeys);
     const int64_t packed_blocks = stride == info(mask.format).block_bytes ? keys / kBlockKeys : 0;
-    with_format<Format::f32, Format::f16, Format::bf16, Format::boolean>(mask.format, [&](auto f) {
+    visit_format<kFormatsWith<trait::kMask>>(mask.format, [&](auto f) {
         for (int64_t block = 0; block < packed_blocks; ++block) {
             mark_block<f.value>(row.mask + block * kBlockKeys * stride, floor, row, block);
         }

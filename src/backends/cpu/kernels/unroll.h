@@ -27,10 +27,4 @@ TILEWISE_INLINE void for_each_piece(int total, Body&& body) {
     }
 }
 
-// Calls body(std::integral_constant<Format, format>), for a format among those listed.
-template <Format... Formats, class Body>
-TILEWISE_INLINE void with_format(Format format, Body&& body) {
-    (void)((format == Formats && (body(std::integral_constant<Format, Formats>()), true)) || ...);
-}
-
 }  // namespace tilewise::cpu::TILEWISE_ISA

@@ -1,4 +1,4 @@
-// Vector decoding of every format to float32.
+// Vector decoding of the scalar formats and those of `codes` to float32.
 #pragma once
 
 #include "backends/cpu/kernels/unroll.h"
@@ -20,11 +20,18 @@ TILEWISE_INLINE Floats load_f8(const std::byte* source) {
 template <Format F>
 TILEWISE_INLINE Floats load_values(const std::byte* row, int64_t index) {
     const std::byte* source = row + index * kBlockBytes<F>;
-    if constexpr (F == Format::f16) return load_f16(source);
-    if constexpr (F == Format::bf16) return load_bf16(source);
-    if constexpr (F == Format::boolean) return select(load_i8(source) == 0, splat(-kInfinity), Floats{});
-    if constexpr (F == Format::f8_e4m3) return load_f8(source);
-    if constexpr (F == Format::f32) return load_as<Floats>(source);
+    if constexpr (F == Format::f16) {
+        return load_f16(source);
+    } else if constexpr (F == Format::bf16) {
+        return load_bf16(source);
+    } else if constexpr (F == Format::boolean) {
+        return select(load_i8(source) == 0, splat(-kInfinity), Floats{});
+    } else if constexpr (F == Format::f8_e4m3) {
+        return load_f8(source);
+    } else {
+        static_assert(F == Format::f32, "this format has no vector decoder");
+        return load_as<Floats>(source);
+    }
 }
 
 // Decodes a packed row in registers, from value `first` on. A quantized row is read to the end of that block.
@@ -58,7 +65,7 @@ private:
         if constexpr (kInfo.code_bits == 5) {
             code |= lanes_of(load_as<uint32_t>(start_ + kInfo.fifth_bits_offset()) >> index) & 16;
         }
-        if constexpr (F == Format::iq4_nl) return look_up(kInfo.levels, code);
+        if constexpr (kInfo.is_non_linear) return look_up(kIq4Levels.data(), code);
         return code - kInfo.zero_code;
     }
 
@@ -86,9 +93,10 @@ TILEWISE_INLINE void widen_block(const std::byte* block, float* values) {
 class Widener {
 public:
     explicit Widener(const Tensor& tensor) : format_(tensor.format), stride_(tensor.stride[3]) {
-        if (info(format_).quantized() || stride_ == info(format_).block_bytes) {
-            choose(std::make_index_sequence<static_cast<size_t>(Format::i32)>());
-        }
+        if (!has(format_, 0, kUnvectorized)) return;
+        if (!info(format_).quantized() && stride_ != info(format_).block_bytes) return;
+        visit_format<kFormatsWith<0, kUnvectorized>>(format_,
+                                                     [&](auto format) { vectorized_ = widen<format.value>; });
     }
 
     // `size` values from each of `count` sources, into rows that start `pitch` values apart.
@@ -104,6 +112,8 @@ public:
     }
 
 private:
+    static constexpr FormatTraits kUnvectorized = trait::kIndex | trait::kBlocks;
+
     template <Format F>
     static void widen(const std::byte* const* sources, int count, int64_t size, int64_t stride, float* values,
                       int64_t pitch) {
@@ -117,15 +127,9 @@ private:
                 const int64_t whole = size - size % kLanes;
                 TILEWISE_PRAGMA(GCC unroll 4)
                 for (; i < whole; i += kLanes) store(values + i, load_values<F>(row, i));
-                for (; i < size; ++i) values[i] = decode_value(F, row + i * kBlockBytes<F>);
+                for (; i < size; ++i) values[i] = decode_value<F>(row + i * kBlockBytes<F>);
             }
         }
-    }
-
-    template <size_t... Index>
-    void choose(std::index_sequence<Index...> /*formats*/) {
-        with_format<static_cast<Format>(Index)...>(format_,
-                                                   [&](auto format) { vectorized_ = widen<format.value>; });
     }
 
     Format format_;

@@ -9,7 +9,7 @@ namespace tilewise::cpu::TILEWISE_ISA {
 
 inline void multiply(const MatmulJob& job) {
     if (is_float(job.op.weights.format)) return multiply_float_weights(job);
-    with_decoded_format(job.op.weights.format, [&](auto format) {
+    visit_format<kDecodedFormats>(job.op.weights.format, [&](auto format) {
         (job.tokens.size() <= kFewTokens ? multiply_few<format.value> : multiply_many<format.value>)(job);
     });
 }

@@ -202,11 +202,7 @@ struct Decoder<Format::q6_k> {
     }
 };
 
-// Calls body(std::integral_constant<Format, format>), for a format that has a decoder.
-template <class Body>
-TILEWISE_INLINE void with_decoded_format(Format format, Body&& body) {
-    with_format<Format::q4_0, Format::q5_0, Format::q8_0, Format::mxfp4, Format::q4_k, Format::q5_k,
-                Format::q6_k>(format, body);
-}
+// Each needs a Decoder.
+inline constexpr auto kDecodedFormats = kFormatsWith<trait::kWeights, trait::kFloat>;
 
 }  // namespace tilewise::cpu::TILEWISE_ISA

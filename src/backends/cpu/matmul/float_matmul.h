@@ -67,7 +67,7 @@ inline void multiply_float_weights(const MatmulJob& job) {
             for_each_piece<kFloatTokens>(static_cast<int>(job.tokens.size()), [&](int token, auto tokens) {
                 for (int64_t row = 0; row < outputs; row += kFloatRows) {
                     FloatRows rows;
-                    with_format<Format::f32, Format::f16, Format::bf16>(
+                    visit_format<kFormatsWith<trait::kWeights | trait::kFloat>>(
                         find(first + row, input, count, rows, spare), [&](auto format) {
                             multiply_floats<format.value, tokens.value>(
                                 rows, &job.tokens[token], input, count, sums + token * kPanelOutputs + row,

@@ -56,7 +56,7 @@ inline void prepare_inputs(const Matmul& op, int64_t x_row, std::byte* prepared)
     }
     Coding coding;
     int zero_code = 0;
-    with_decoded_format(op.weights.format, [&](auto format) {
+    visit_format<kDecodedFormats>(op.weights.format, [&](auto format) {
         coding = Decoder<format.value>::kCoding;
         zero_code = Decoder<format.value>::kZeroCode;
     });

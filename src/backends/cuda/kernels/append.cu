@@ -84,7 +84,7 @@ TILEWISE_DEVICE float rotated_value(const jobs::Append& job, const jobs::View& s
 template <Format kFormat>
 TILEWISE_DEVICE int nearest_code(float level) {
     using Layout = BlockLayout<kFormat>;
-    if constexpr (kFormat == Format::iq4_nl) {
+    if constexpr (Layout::kIsNonLinear) {
         const auto distance = [=](int code) {
             return fabsf(static_cast<float>(LevelTable{kIq4Table.low, kIq4Table.high}(code, 0)) - level);
         };
@@ -109,8 +109,8 @@ TILEWISE_DEVICE void encode_block(float value, std::byte* block) {
     if constexpr (Layout::kHasMinimum) {
         scale = (highest - lowest) / ((1 << Layout::kCodeBits) - 1);
     } else if constexpr (Layout::kCodeBits != 8) {
-        scale = extreme / static_cast<float>(kFormat == Format::iq4_nl ? static_cast<int8_t>(kIq4Table.low)
-                                                                       : -Layout::kZeroCode);
+        scale = extreme / static_cast<float>(Layout::kIsNonLinear ? static_cast<int8_t>(kIq4Table.low)
+                                                                  : -Layout::kZeroCode);
     }
     if (ptx::ballot(std::isnan(value)) != 0) scale = NAN;
     const bool is_finite = fabsf(scale) < kInfinity;
@@ -152,7 +152,7 @@ TILEWISE_DEVICE void write_token(const jobs::Append& job, int64_t slot, int part
             const float value = (index < rotated ? rotated_value(job, source, from, index, target.position)
                                                  : value_at(source, from, index)) /
                                 value_or(job.sides[side].descales, target.batch, head, 1);
-            if (!with_quantized_cache(cache.format, [&](auto tag) {
+            if (!with_quantized<trait::kCache>(cache.format, [&](auto tag) {
                     encode_block<decltype(tag)::value>(value, to + group * cache.strides[3]);
                 }))
                 store_value(cache, to, index, value);

@@ -11,8 +11,7 @@ using jobs::kMatmulTokens;
 TILEWISE_DEVICE Eight load_weights(const jobs::View& weights, const std::byte* row, int first) {
     if (weights.block_bytes <= 4) return load_eight_values(weights, row, first);
     Eight eight{};
-    with_format<Format::q4_k, Format::q6_k, Format::q8_0, Format::q4_0, Format::q5_k, Format::q5_0,
-                Format::mxfp4>(weights.format, [&](auto tag) {
+    with_quantized<trait::kWeights>(weights.format, [&](auto tag) {
         eight = load_eight_codes<decltype(tag)::value>(weights, row, first);
     });
     return eight;

@@ -2,20 +2,36 @@
 // have the layouts.
 #pragma once
 
-#include <type_traits>
+#include <utility>
 
 #include "backends/cuda/kernels/values.h"
 #include "core/formats/weight_blocks.h"
 
 namespace tilewise::cuda {
 
-template <Format kFormat>
-using FormatTag = std::integral_constant<Format, kFormat>;
+static_assert(kFormatsWith<trait::kOnCuda | trait::kScalar, trait::kIndex>.size() == 5,
+              "values.h names each scalar format that it reads and writes: add the new one there");
 
 // Calls use(FormatTag) if the format is one of these, and says whether it was.
 template <Format... kChoices, class Use>
 TILEWISE_DEVICE bool with_format(Format format, Use use) {
     return ((format == kChoices && (use(FormatTag<kChoices>()), true)) || ...);
+}
+
+// The same for each format that the table gives CUDA in this role, and that is not scalar.
+template <FormatTraits kRole>
+struct QuantizedFormats {
+    static constexpr auto kList = kFormatsWith<trait::kOnCuda | kRole, trait::kScalar>;
+
+    template <class Use, size_t... kIndex>
+    static TILEWISE_DEVICE bool visit(Format format, Use use, std::index_sequence<kIndex...> /*places*/) {
+        return with_format<kList[kIndex]...>(format, use);
+    }
+};
+template <FormatTraits kRole, class Use>
+TILEWISE_DEVICE bool with_quantized(Format format, Use use) {
+    using Formats = QuantizedFormats<kRole>;
+    return Formats::visit(format, use, std::make_index_sequence<Formats::kList.size()>());
 }
 
 // A value is scale * level + minimum.
@@ -76,12 +92,14 @@ struct BlockLayout {
     static constexpr int kFifthBits = info(kFormat).fifth_bits_offset();
     static constexpr int kCodes = info(kFormat).codes_offset();
     static constexpr bool kHasMinimum = info(kFormat).has_minimum;
+    static constexpr bool kIsNonLinear = info(kFormat).is_non_linear;
 };
 
-// The values [first, first + 8) of a block of a cache's format.
+// The values [first, first + 8) of a block whose layout is `codes`.
 template <Format kFormat, class Read>
 TILEWISE_DEVICE Levels decode_cache_block(Read read, int first) {
     using Layout = BlockLayout<kFormat>;
+    static_assert(Layout::kCodeBits != 0, "this format has no decoder for CUDA");
     const float scale = ptx::unpack<Format::f16>(read(0));
     if constexpr (Layout::kCodeBits == 8) {
         return {levels_of(eight_bytes(read, Layout::kCodes + first),
@@ -89,7 +107,7 @@ TILEWISE_DEVICE Levels decode_cache_block(Read read, int first) {
                 scale};
     } else {
         const uint64_t codes = bit_fields(eight_bytes(read, Layout::kCodes + first % 16), first / 16 * 4, 4);
-        if constexpr (kFormat == Format::iq4_nl) {
+        if constexpr (Layout::kIsNonLinear) {
             return {levels_of(codes, LevelTable{kIq4Table.low, kIq4Table.high}), scale};
         } else {
             const int fifth_bits =
@@ -153,24 +171,18 @@ TILEWISE_DEVICE Eight load_eight_codes(const jobs::View& view, const std::byte* 
         return decode_mxfp4(block, first % kValues).values();
     } else if constexpr (kFormat == Format::q6_k) {
         return decode_q6_k(read, first % kValues).values();
-    } else if constexpr (kValues == kSuperBlock) {
+    } else if constexpr (kFormat == Format::q4_k || kFormat == Format::q5_k) {
         return decode_q45_k<kFormat>(read, first % kValues).values();
     } else {
         return decode_cache_block<kFormat>(read, first % kValues).values();
     }
 }
 
-template <class Use>
-TILEWISE_DEVICE bool with_quantized_cache(Format format, Use use) {
-    return with_format<Format::q8_0, Format::q4_0, Format::q4_1, Format::q5_0, Format::q5_1, Format::iq4_nl>(
-        format, use);
-}
-
 TILEWISE_DEVICE Eight load_eight_of_cache(const jobs::View& view, const std::byte* row, int first) {
     if (view.block_bytes <= 4) return load_eight_values(view, row, first);
     Eight eight{};
-    with_quantized_cache(view.format,
-                         [&](auto tag) { eight = load_eight_codes<decltype(tag)::value>(view, row, first); });
+    with_quantized<trait::kCache>(
+        view.format, [&](auto tag) { eight = load_eight_codes<decltype(tag)::value>(view, row, first); });
     return eight;
 }
 

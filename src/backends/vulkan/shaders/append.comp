@@ -44,7 +44,7 @@ float round_to_even(float value) {
 
 uint nearest_code(uint format, float level) {
     if (format == kQ8_0) return uint(int(clamp(round_to_even(level), -127, 127))) & 0xffu;
-    if (format != kIq4Nl)
+    if (format != kIQ4_NL)
         return uint(clamp(round_to_even(level) + zero_code(format), 0, has_fifth_bits(format) ? 31 : 15));
     uint best = 0;
     for (uint code = 1; code < 16; ++code) {

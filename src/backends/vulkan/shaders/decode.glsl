@@ -1,6 +1,5 @@
-// Reads every format as floats, a quad of four values at a time. core/format.h and core/weight_blocks.h describe the
-// bytes.
-#include "formats.h"
+// Reads every format as floats, a quad of four values at a time. core/formats/ describes the bytes.
+#include "formats.glsl"
 
 uint load_byte(Address address) { return uint(Bytes(address).at[0]); }
 uint load_half(Address address) { return uint(Halves(address).at[0]); }
@@ -21,12 +20,12 @@ float f8_to_float(uint code) {
 // Not for quantized formats. A boolean is the additive mask that it stands for.
 float load_value(uint format, Address address) {
     if (format == kF32) return uintBitsToFloat(Words(address).at[0]);
-    if (format == kF16 || format == kBf16) {
+    if (format == kF16 || format == kBF16) {
         const uint bits = load_half(address);
         return format == kF16 ? unpackHalf2x16(bits).x : uintBitsToFloat(bits << 16);
     }
     const uint code = load_byte(address);
-    return format == kF8 ? f8_to_float(code) : code == 0 ? kMinusInfinity : 0.0;
+    return format == kF8_E4M3 ? f8_to_float(code) : code == 0 ? kMinusInfinity : 0.0;
 }
 
 float value_of(View view, Address row, uint index) {
@@ -53,7 +52,7 @@ vec4 levels_of(uvec4 levels, uvec4 codes) {
                 level_of(levels, codes.w));
 }
 
-bool is_quantized(uint format) { return format >= kQ8_0 && format != kF8; }
+bool is_quantized(uint format) { return format >= kQ8_0 && format <= kIQ4_NL; }
 bool has_minimum(uint format) { return format == kQ4_1 || format == kQ5_1; }
 bool has_fifth_bits(uint format) { return format == kQ5_0 || format == kQ5_1; }
 uint fifth_bits_offset(uint format) { return has_minimum(format) ? 4 : 2; }
@@ -67,7 +66,7 @@ vec4 decode_cache_block(uint format, Address block, uint i) {
         const uint fifths = load_byte(block + fifth_bits_offset(format) + i / 8) >> (i % 8);
         codes |= uvec4(fifths << 4, fifths << 3, fifths << 2, fifths << 1) & 0x10u;
     }
-    vec4 levels = format == kIq4Nl ? levels_of(kIq4Levels, codes) : vec4(codes) - zero_code(format);
+    vec4 levels = format == kIQ4_NL ? levels_of(kIq4Levels, codes) : vec4(codes) - zero_code(format);
     if (format == kQ8_0) levels = vec4(bytes_of(word ^ 0x80808080u)) - 128.0;
     levels *= load_f16(block);
     if (has_minimum(format)) levels += load_f16(block + 2);
@@ -94,6 +93,9 @@ vec4 decode_q45_k(uint format, Address block, uint i) {
     return scales.x * vec4(bytes_of(codes)) - scales.y;
 }
 
+vec4 decode_q4_k(Address block, uint i) { return decode_q45_k(kQ4_K, block, i); }
+vec4 decode_q5_k(Address block, uint i) { return decode_q45_k(kQ5_K, block, i); }
+
 vec4 decode_q6_k(Address block, uint i) {
     const uint part = i / 32 % 4;
     const uint low = load_word(block + i / 128 * 64 + i % 64) >> (part / 2 * 4) & 0x0f0f0f0fu;
@@ -106,20 +108,16 @@ vec4 decode_q6_k(Address block, uint i) {
 vec4 load_quad(uint known_layout, View view, Address row, uint index) {
     if (index >= view.size) return vec4(0);
     if (known_layout == kF32) return Quads(row).at[index / 4];
-    if (known_layout == kF16 || known_layout == kBf16) {
+    if (known_layout == kF16 || known_layout == kBF16) {
         const uvec2 bits = WordPairs(row).at[index / 4];
         if (known_layout == kF16) return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y));
         return uintBitsToFloat(uvec4(bits.x << 16, bits.x & 0xffff0000u, bits.y << 16, bits.y & 0xffff0000u));
     }
-    if (known_layout == kF8) {
+    if (known_layout == kF8_E4M3) {
         const uvec4 codes = bytes_of(Words(row).at[index / 4]);
         return vec4(f8_to_float(codes.x), f8_to_float(codes.y), f8_to_float(codes.z), f8_to_float(codes.w));
     }
-    if (known_layout == kMxfp4) return decode_mxfp4(step_by(row, index / 32, view.strides[3]), index % 32);
-    if (known_layout >= kQ4_K && known_layout <= kQ6_K) {
-        const Address block = step_by(row, index / 256, view.strides[3]);
-        return known_layout == kQ6_K ? decode_q6_k(block, index % 256) : decode_q45_k(known_layout, block, index % 256);
-    }
+    TILEWISE_FORMATS(DECODE_BLOCKS)
     const uint format = known_layout == kAnyLayout ? view.format : known_layout;
     if (is_quantized(format)) return decode_cache_block(format, step_by(row, index / 32, view.strides[3]), index % 32);
     vec4 values = vec4(0);

@@ -15,16 +15,16 @@ uint encode_narrow(uint format, float value) {
     const uint bits = floatBitsToUint(value);
     const uint magnitude = bits & 0x7fffffffu;
     const bool is_nan = magnitude > 0x7f800000u;
-    if (format == kF8) return (bits >> 24 & 0x80u) | (is_nan ? 0x7fu : min(round_magnitude(magnitude, 3, 7), 0x7eu));
-    if (format == kBf16) return is_nan ? bits >> 16 | 0x40u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
+    if (format == kF8_E4M3) return (bits >> 24 & 0x80u) | (is_nan ? 0x7fu : min(round_magnitude(magnitude, 3, 7), 0x7eu));
+    if (format == kBF16) return is_nan ? bits >> 16 | 0x40u : (bits + 0x7fffu + (bits >> 16 & 1u)) >> 16;
     return (bits >> 16 & 0x8000u) | (is_nan ? 0x7e00u : min(round_magnitude(magnitude, 10, 15), 0x7c00u));
 }
 
 void store_value(uint format, Address address, float value) {
     if (format == kF32) {
         OutWords(address).at[0] = floatBitsToUint(value);
-    } else if (format == kF8) {
-        OutBytes(address).at[0] = uint8_t(encode_narrow(kF8, value));
+    } else if (format == kF8_E4M3) {
+        OutBytes(address).at[0] = uint8_t(encode_narrow(kF8_E4M3, value));
     } else {
         OutHalves(address).at[0] = uint16_t(encode_narrow(format, value));
     }
