@@ -15,6 +15,7 @@ add_library(tilewise_objects OBJECT
     api/descriptions.cpp
     api/graphs.cpp
     api/guard.cpp
+    api/ops.cpp
     backends/backend.cpp
     backends/cpu/cpu_backend.cpp
     backends/cpu/cpu_plan.cpp

@@ -1,11 +1,6 @@
 #include "api/descriptions.h"
 #include "api/guard.h"
 
-struct tilewise_plan {
-    tilewise_context* context;
-    tilewise::HeldPlan held;
-};
-
 namespace tilewise {
 namespace {
 
@@ -20,14 +15,6 @@ Setting setting_of(int32_t setting) {
     }
 }
 
-template <class Read, class Description>
-tilewise_status run_one(tilewise_context* context, Read read, const Description* desc) {
-    return scheduled(context, [&](Scheduler& scheduler) {
-        const auto op = read(desc);
-        scheduler.run(&op);
-    });
-}
-
 }  // namespace
 }  // namespace tilewise
 
@@ -36,7 +23,6 @@ using tilewise::reject;
 using tilewise::required;
 using tilewise::scheduled;
 using tilewise::Scheduler;
-using tilewise::with_scheduler;
 
 const char* tilewise_version() { return TILEWISE_VERSION; }
 
@@ -72,66 +58,4 @@ tilewise_status tilewise_context_set_parallel_for(tilewise_context* context,
                                                   tilewise_parallel_for parallel_for, void* pool) {
     return scheduled(context,
                      [&](Scheduler& scheduler) { scheduler.threads().set_runner(parallel_for, pool); });
-}
-
-tilewise_status tilewise_attention(tilewise_context* context, const tilewise_attention_desc* desc) {
-    return tilewise::run_one(context, tilewise::read_whole_attention, desc);
-}
-
-tilewise_status tilewise_attention_check(tilewise_context* context, const tilewise_attention_desc* desc) {
-    return scheduled(context, [&](Scheduler& scheduler) {
-        const tilewise::Attention op = tilewise::read_attention(desc);
-        scheduler.place(&op);
-    });
-}
-
-tilewise_status tilewise_plan_create(tilewise_context* context, const tilewise_attention_desc* desc,
-                                     int64_t most_keys, tilewise_plan** plan) {
-    return guarded([&] {
-        required("plan", plan) = nullptr;
-        with_scheduler(context, [&](Scheduler& scheduler) {
-            *plan =
-                new tilewise_plan{context, scheduler.plan_ahead(tilewise::read_attention(desc), most_keys)};
-        });
-    });
-}
-
-void tilewise_plan_destroy(tilewise_plan* plan) { delete plan; }
-
-size_t tilewise_plan_workspace_size(const tilewise_plan* plan) {
-    return plan != nullptr ? plan->held.workspace_bytes() : 0;
-}
-
-tilewise_status tilewise_plan_run(tilewise_plan* plan, const tilewise_attention_desc* desc, void* workspace,
-                                  size_t workspace_size) {
-    return guarded([&] {
-        with_scheduler(required("plan", plan).context, [&](Scheduler& scheduler) {
-            scheduler.run(plan->held, tilewise::read_attention(desc), static_cast<std::byte*>(workspace),
-                          workspace_size);
-        });
-    });
-}
-
-tilewise_status tilewise_append(tilewise_context* context, const tilewise_append_desc* desc) {
-    return tilewise::run_one(context, tilewise::read_append, desc);
-}
-
-tilewise_status tilewise_merge(tilewise_context* context, const tilewise_merge_desc* desc) {
-    return tilewise::run_one(context, tilewise::read_merge, desc);
-}
-
-tilewise_status tilewise_matmul(tilewise_context* context, const tilewise_matmul_desc* desc) {
-    return tilewise::run_one(context, tilewise::read_matmul, desc);
-}
-
-tilewise_status tilewise_rms_norm(tilewise_context* context, const tilewise_rms_norm_desc* desc) {
-    return tilewise::run_one(context, tilewise::read_rms_norm, desc);
-}
-
-tilewise_status tilewise_add(tilewise_context* context, const tilewise_add_desc* desc) {
-    return tilewise::run_one(context, tilewise::read_add, desc);
-}
-
-tilewise_status tilewise_gate(tilewise_context* context, const tilewise_gate_desc* desc) {
-    return tilewise::run_one(context, tilewise::read_gate, desc);
 }

@@ -1,31 +1,6 @@
-// The C API's graphs.
+// The C API's graphs. ops.cpp has the functions that add ops.
 #include "api/descriptions.h"
 #include "api/guard.h"
-
-struct tilewise_graph {
-    // Not an aggregate: GCC 12 would destroy `held` twice if the next member ran out of memory.
-    explicit tilewise_graph(tilewise_context* owner) : context(owner) {}
-
-    tilewise_context* context;
-    tilewise::HeldGraph held;
-    std::deque<tilewise_buffer> temporaries;
-};
-
-namespace tilewise {
-namespace {
-
-template <class Body>
-tilewise_status with_graph(tilewise_graph* graph, Body body) noexcept {
-    return guarded([&] { with_scheduler(required("graph", graph).context, body); });
-}
-
-template <class Read, class Description>
-tilewise_status add_op(tilewise_graph* graph, Read read, const Description* desc) {
-    return with_graph(graph, [&](Scheduler&) { graph->held.graph.add(read(desc)); });
-}
-
-}  // namespace
-}  // namespace tilewise
 
 using tilewise::Scheduler;
 using tilewise::with_graph;
@@ -48,34 +23,6 @@ tilewise_status tilewise_graph_temporary(tilewise_graph* graph, tilewise_tensor*
         tensor->data = buffer.memory->data();
         tensor->buffer = &buffer;
     });
-}
-
-tilewise_status tilewise_graph_attention(tilewise_graph* graph, const tilewise_attention_desc* desc) {
-    return tilewise::add_op(graph, tilewise::read_whole_attention, desc);
-}
-
-tilewise_status tilewise_graph_append(tilewise_graph* graph, const tilewise_append_desc* desc) {
-    return tilewise::add_op(graph, tilewise::read_append, desc);
-}
-
-tilewise_status tilewise_graph_merge(tilewise_graph* graph, const tilewise_merge_desc* desc) {
-    return tilewise::add_op(graph, tilewise::read_merge, desc);
-}
-
-tilewise_status tilewise_graph_matmul(tilewise_graph* graph, const tilewise_matmul_desc* desc) {
-    return tilewise::add_op(graph, tilewise::read_matmul, desc);
-}
-
-tilewise_status tilewise_graph_rms_norm(tilewise_graph* graph, const tilewise_rms_norm_desc* desc) {
-    return tilewise::add_op(graph, tilewise::read_rms_norm, desc);
-}
-
-tilewise_status tilewise_graph_add(tilewise_graph* graph, const tilewise_add_desc* desc) {
-    return tilewise::add_op(graph, tilewise::read_add, desc);
-}
-
-tilewise_status tilewise_graph_gate(tilewise_graph* graph, const tilewise_gate_desc* desc) {
-    return tilewise::add_op(graph, tilewise::read_gate, desc);
 }
 
 tilewise_status tilewise_graph_run(tilewise_graph* graph) {

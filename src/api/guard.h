@@ -3,6 +3,7 @@
 
 #include <tilewise/tilewise.h>
 
+#include <deque>
 #include <mutex>
 
 #include "core/error.h"
@@ -15,6 +16,15 @@ struct tilewise_context {
 
 struct tilewise_buffer {
     std::shared_ptr<tilewise::DeviceBuffer> memory;
+};
+
+struct tilewise_graph {
+    // Not an aggregate: GCC 12 would destroy `held` twice if the next member ran out of memory.
+    explicit tilewise_graph(tilewise_context* owner) : context(owner) {}
+
+    tilewise_context* context;
+    tilewise::HeldGraph held;
+    std::deque<tilewise_buffer> temporaries;
 };
 
 namespace tilewise {
@@ -48,6 +58,11 @@ void with_scheduler(tilewise_context* context, Body body) {
 template <class Body>
 tilewise_status scheduled(tilewise_context* context, Body body) noexcept {
     return guarded([&] { with_scheduler(context, body); });
+}
+
+template <class Body>
+tilewise_status with_graph(tilewise_graph* graph, Body body) noexcept {
+    return guarded([&] { with_scheduler(required("graph", graph).context, body); });
 }
 
 }  // namespace tilewise

@@ -24,6 +24,9 @@ struct Sequences {
     std::array<const std::optional<Tensor>*, 5> fields() const {
         return {&offsets, &lengths, &left_padding, &rows, &page_table};
     }
+    void visit_indices(std::string_view name, auto visit) const {
+        for (const auto* field : fields()) visit(name, *field);
+    }
     bool vary() const { return offsets || lengths || left_padding || page_table; }
 
     // Then only the device can read and check them, and of what follows only `count` and `max_slots` work.

@@ -18,13 +18,12 @@ std::string describe(const Attention& op, const Report& report) {
 }  // namespace
 
 void account_for_op(const Settings& settings, const Task& task, const Decision& decision) {
-    // A merge belongs to attentions that have been counted.
-    const bool merges = as<Merge>(task.op) != nullptr;
-    if (!merges) count_op(decision.device(), kind_of(task.op), task.report.blocks);
+    const OpName name = name_of(task.op);
+    if (name.step.empty()) count_op(decision.device(), name.op, task.report.blocks);
     if (!settings.logs(LogLevel::debug)) return;
     const auto* attention = as<Attention>(task.op);
-    print_message(text(merges ? "merge" : kOpNames[static_cast<size_t>(kind_of(task.op))], " ",
-                       decision.text(), attention != nullptr ? describe(*attention, task.report) : ""));
+    print_message(text(name.text(), " ", decision.text(),
+                       attention != nullptr ? describe(*attention, task.report) : ""));
 }
 
 std::string replay_rule(int64_t batch) {

@@ -15,15 +15,6 @@ std::optional<Device> gpu_of(const Tensor& tensor) {
     return tensor.buffer->device();
 }
 
-// The weights or the cache: what costs most to move.
-const Tensor* anchor_of(OpRef op) {
-    if (const auto* attention = as<Attention>(op)) return &attention->k;
-    if (const auto* append = as<Append>(op)) return &append->k_cache;
-    if (const auto* matmul = as<Matmul>(op)) return &matmul->weights;
-    const auto* rows = as<RowOp>(op);
-    return rows != nullptr && rows->kind == RowOp::Kind::rms_norm && rows->second ? &*rows->second : nullptr;
-}
-
 // The CPU copies what it needs from any GPU, but it checks indices before it copies.
 std::optional<std::string> why_out_of_reach(OpRef op, Device device) {
     if (device != Device::cuda && has_device_indices(op)) return "the indices are on cuda";
@@ -56,15 +47,6 @@ std::string Decision::text() const {
         case Reason::gpu_failed: return because("the GPU has failed");
         default: return because("the others cannot take it (", refusals, ")");
     }
-}
-
-Op kind_of(OpRef op) {
-    if (const auto* matmul = as<Matmul>(op)) return matmul->experts ? Op::expert_matmul : Op::matmul;
-    if (const auto* rows = as<RowOp>(op)) {
-        if (rows->kind == RowOp::Kind::rms_norm) return Op::rms_norm;
-        return rows->kind == RowOp::Kind::add ? Op::add : Op::gate;
-    }
-    return as<Append>(op) != nullptr ? Op::append : Op::attention;
 }
 
 std::optional<Device> gpu_holding(OpRef op) {
@@ -114,23 +96,18 @@ Decision Placer::weigh_offload(OpRef op, int64_t batch_hint, const Placement& gp
     const bool tuned = entry != tuned_.end() && entry->description == gpu.backend->status().description;
     if (!listed && !tuned) return stay(Reason::no_gpu_wanted);
     if (setbacks_[static_cast<size_t>(gpu.device)].calls_to_wait > 0) return stay(Reason::gpu_failed);
-    const auto* attention = as<Attention>(op);
-    const auto* matmul = as<Matmul>(op);
-    if (attention != nullptr ? attention->batch_invariant : matmul != nullptr && matmul->batch_invariant)
-        return stay(Reason::keeps_bits);
+    const Reuse reuse = reuse_of(op);
+    if (reuse.batch_invariant) return stay(Reason::keeps_bits);
     std::optional<int64_t> threshold = settings_.offload_min_batch();
     if (!threshold) threshold = tuned ? entry->min_batch : kDefaultMinBatch;
     if (!threshold) return stay(Reason::tuned_never);
 
     // Each expert that is uploaded serves only its share of the tokens.
-    if (matmul != nullptr && matmul->experts)
-        threshold = ceil_div(*threshold * matmul->matrices(), std::max<int64_t>(matmul->out.shape[2], 1));
+    threshold = ceil_div(*threshold * reuse.parts, std::max<int64_t>(reuse.parts_per_token, 1));
     if (batch_hint != kUnknownBatch && batch_hint < *threshold)
         return stay(Reason::hint_is_small, *threshold);
     if (tokens_of(op) < *threshold) return stay(Reason::op_is_small, *threshold);
-    // An uploaded key serves only its own sequence.
-    if (attention != nullptr && attention->max_queries() < *threshold)
-        return stay(Reason::sequences_are_short, *threshold);
+    if (reuse.longest_sequence < *threshold) return stay(Reason::sequences_are_short, *threshold);
     return {&gpu, Reason::batch_is_large, *threshold};
 }
 
@@ -139,13 +116,14 @@ Decision Placer::prefer(OpRef op, int64_t batch_hint, std::optional<Device> inpu
     const Tensor* anchor = anchor_of(op);
     if (const auto home = anchor != nullptr ? gpu_of(*anchor) : std::nullopt)
         return {find(*home), Reason::holds_data};
-    const bool appends = as<Append>(op) != nullptr;
-    if (as<Merge>(op) != nullptr || as<RowOp>(op) != nullptr ||
-        (anchor->buffer != nullptr && (appends || input_gpu)))
+    const Offload offload = offload_of(op);
+    if (offload == Offload::with_inputs ||
+        (anchor->buffer != nullptr && (offload == Offload::never || input_gpu)))
         return {find(input_gpu.value_or(Device::cpu)), Reason::holds_input};
-    Decision decision{find(Device::cpu), appends ? Reason::gains_nothing : Reason::no_gpu_wanted};
+    if (offload == Offload::never) return {find(Device::cpu), Reason::gains_nothing};
+    Decision decision{find(Device::cpu), Reason::no_gpu_wanted};
     for (const Placement& gpu : backends_) {
-        if (appends || gpu.device == Device::cpu) continue;
+        if (gpu.device == Device::cpu) continue;
         Decision weighed = weigh_offload(op, batch_hint, gpu);
         if (weighed.placement == &gpu) return weighed;
         if (weighed.reason != Reason::no_gpu_wanted) decision = weighed;
@@ -179,8 +157,9 @@ bool Placer::accepts(OpRef op, const Placement& placement, Decision& decision) c
 }
 
 Decision Placer::first_to_accept(OpRef op, Decision preferred) const {
-    const std::string_view name = kOpNames[static_cast<size_t>(kind_of(op))];
-    if (!settings_.allows(kind_of(op))) throw Unsupported(text("TILEWISE_OPS does not allow ", name));
+    const Op kind = name_of(op).op;
+    const std::string_view name = kOpNames[static_cast<size_t>(kind)];
+    if (!settings_.allows(kind)) throw Unsupported(text("TILEWISE_OPS does not allow ", name));
     if (preferred.placement != nullptr && accepts(op, *preferred.placement, preferred)) return preferred;
     for (const Placement& other : backends_) {
         if (&other == preferred.placement || !accepts(op, other, preferred)) continue;

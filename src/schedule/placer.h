@@ -35,9 +35,6 @@ struct Decision {
     std::string text() const;
 };
 
-// A merge is the last step of an attention.
-Op kind_of(OpRef op);
-
 // The GPU that holds one of an op's tensors.
 std::optional<Device> gpu_holding(OpRef op);
 

@@ -34,9 +34,7 @@ std::vector<const Tensor*> overwritten_inputs(size_t ops, OpAt op_at) {
 
 // A GPU starts on such an op before it has allocated for the next. Otherwise it allocates everything first.
 bool streams_from_host(OpRef op) {
-    if (const auto* matmul = as<Matmul>(op)) return matmul->weights.buffer == nullptr;
-    const auto* attention = as<Attention>(op);
-    return attention != nullptr && attention->k.buffer == nullptr;
+    return offload_of(op) == Offload::by_batch && anchor_of(op)->buffer == nullptr;
 }
 
 class SavedTensor {

@@ -9,16 +9,14 @@
 #include <vector>
 
 #include "core/device.h"
+#include "core/ops/definition.h"
 
 namespace tilewise {
 
-enum class Op { attention, append, matmul, expert_matmul, rms_norm, add, gate };
 enum class LogLevel { off, error, warning, info, debug };
 enum class Setting { devices, ops, log, stats, offload_min_batch };
 
 // In the order of the enums.
-inline constexpr std::array<std::string_view, 7> kOpNames{"attention", "append", "matmul", "expert_matmul",
-                                                          "rms_norm",  "add",    "gate"};
 inline constexpr std::array<std::string_view, 5> kLogLevelNames{"off", "error", "warning", "info", "debug"};
 inline constexpr std::array<const char*, 5> kSettingVariables{
     "TILEWISE_DEVICES", "TILEWISE_OPS", "TILEWISE_LOG", "TILEWISE_STATS", "TILEWISE_OFFLOAD_MIN_BATCH"};

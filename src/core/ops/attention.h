@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/ops/definition.h"
 #include "core/rules.h"
 #include "core/sequences.h"
 
@@ -31,6 +32,32 @@ struct Attention {
     // Set only while planning ahead: every sequence is taken to have this many keys.
     int64_t assumed_keys = 0;
 
+    static OpName name() { return {Op::attention}; }
+    static void visit_tensors(auto& op, auto visit) {
+        visit("q", op.q, Access::read);
+        visit("k", op.k, Access::read);
+        visit("v", op.v, Access::read);
+        visit("qv", op.qv, Access::read);
+        visit("mask", op.mask, Access::read);
+        visit("mask_scales", op.mask_scales, Access::read);
+        visit("alibi_slopes", op.alibi_slopes, Access::read);
+        visit("sinks", op.sinks, Access::read);
+        visit("q_descales", op.q_descales, Access::read);
+        visit("k_descales", op.k_descales, Access::read);
+        visit("v_descales", op.v_descales, Access::read);
+        visit("out", op.out, Access::write);
+        visit("lse", op.lse, Access::write);
+    }
+    void visit_indices(auto visit) const {
+        visit("first_positions", first_positions);
+        query_sequences.visit_indices("query_sequences", visit);
+        key_sequences.visit_indices("key_sequences", visit);
+    }
+    int64_t token_count() const { return q.shape[0] * q.shape[1]; }
+    const Tensor* anchor() const { return &k; }
+    static constexpr Offload kOffload = Offload::by_batch;
+    Reuse reuse() const { return {.batch_invariant = batch_invariant, .longest_sequence = max_queries()}; }
+
     int64_t batches() const { return query_sequences.count(q); }
     int64_t heads() const { return q.shape[2]; }
     int64_t kv_heads() const { return k.shape[2]; }
@@ -40,10 +67,7 @@ struct Attention {
     double score_scale() const;
 
     // Then the host knows no length or position.
-    bool has_device_indices() const {
-        return query_sequences.are_on_device() || key_sequences.are_on_device() ||
-               is_on_device(first_positions);
-    }
+    bool has_device_indices() const { return any_index_is_on_device(*this); }
 
     int64_t queries(int64_t batch) const { return query_sequences.length(q, batch); }
     int64_t keys(int64_t batch) const {
@@ -89,9 +113,13 @@ private:
     }
 };
 
-// Both throw InvalidArgument. The first reads the indices and no other data; the second looks at the other
-// pointers.
+// These throw InvalidArgument. The first reads the indices and no other data, the second looks at the other
+// pointers, and the third does both.
 void check_description(const Attention& op);
 void check_memory(const Attention& op, const std::optional<Tensor>& workspace = std::nullopt);
+inline void check(const Attention& op) {
+    check_description(op);
+    check_memory(op);
+}
 
 }  // namespace tilewise

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/checks.h"
+#include "core/ops/definition.h"
 
 namespace tilewise {
 
@@ -12,6 +12,18 @@ struct Matmul {
     Tensor weights, x, out;
     std::optional<Tensor> experts;
     bool batch_invariant = false;
+
+    OpName name() const { return {experts ? Op::expert_matmul : Op::matmul}; }
+    static void visit_tensors(auto& op, auto visit) {
+        visit("weights", op.weights, Access::read);
+        visit("x", op.x, Access::read);
+        visit("out", op.out, Access::write);
+    }
+    void visit_indices(auto visit) const { visit("experts", experts); }
+    int64_t token_count() const { return out.shape[experts ? 1 : 2]; }
+    const Tensor* anchor() const { return &weights; }
+    static constexpr Offload kOffload = Offload::by_batch;
+    Reuse reuse() const { return {batch_invariant, matrices(), experts ? out.shape[2] : 1}; }
 
     int64_t inputs() const { return weights.shape[3]; }
     int64_t outputs() const { return weights.shape[2]; }

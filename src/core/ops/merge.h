@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/checks.h"
+#include "core/ops/definition.h"
 #include "core/threads.h"
 
 namespace tilewise {
@@ -16,6 +16,20 @@ struct Merge {
     std::vector<Part> parts;
     Tensor out;
     std::optional<Tensor> lse;
+
+    static OpName name() { return {Op::attention, "merge"}; }
+    static void visit_tensors(auto& op, auto visit) {
+        for (auto& part : op.parts) {
+            visit("partial_outs", part.out, Access::read);
+            visit("partial_lses", part.lse, Access::read);
+        }
+        visit("out", op.out, Access::write);
+        visit("lse", op.lse, Access::write);
+    }
+    static void visit_indices(auto /*visit*/) {}
+    static int64_t token_count() { return 0; }
+    static const Tensor* anchor() { return nullptr; }
+    static constexpr Offload kOffload = Offload::with_inputs;
 };
 
 // Throws InvalidArgument.

@@ -10,45 +10,57 @@ Operation copy_of(OpRef op) {
     return std::visit([](const auto* one) { return Operation(*one); }, op);
 }
 
+OpName name_of(OpRef op) {
+    return std::visit([](const auto* one) { return one->name(); }, op);
+}
+
 int64_t tokens_of(OpRef op) {
-    if (const auto* attention = as<Attention>(op)) return attention->q.shape[0] * attention->q.shape[1];
-    if (const auto* append = as<Append>(op)) return append->k.shape[0] * append->k.shape[1];
-    if (const auto* matmul = as<Matmul>(op)) return matmul->out.shape[matmul->experts ? 1 : 2];
-    return 0;
+    return std::visit([](const auto* one) { return one->token_count(); }, op);
+}
+
+const Tensor* anchor_of(OpRef op) {
+    return std::visit([](const auto* one) { return one->anchor(); }, op);
+}
+
+Offload offload_of(OpRef op) {
+    return std::visit([]<class Kind>(const Kind*) { return Kind::kOffload; }, op);
+}
+
+Reuse reuse_of(OpRef op) {
+    const auto ask = []<class Kind>(const Kind* one) {
+        if constexpr (Kind::kOffload == Offload::by_batch) return one->reuse();
+        return Reuse{};
+    };
+    return std::visit(ask, op);
 }
 
 std::vector<Named> indices_of(OpRef op) {
     std::vector<Named> indices;
-    const auto add_sequences = [&](std::string_view name, const Sequences& sequences) {
-        for (const auto* field : sequences.fields()) indices.emplace_back(name, *field);
+    const auto add = [&](std::string_view name, const auto& index) {
+        if (const Named named(name, index); named.tensor != nullptr) indices.push_back(named);
     };
-    if (const auto* attention = as<Attention>(op)) {
-        indices.emplace_back("first_positions", attention->first_positions);
-        add_sequences("query_sequences", attention->query_sequences);
-        add_sequences("key_sequences", attention->key_sequences);
-    } else if (const auto* append = as<Append>(op)) {
-        indices = {{"slot_mapping", append->slot_mapping}, {"rotary_positions", append->rotary_positions}};
-        add_sequences("new_sequences", append->new_sequences);
-        add_sequences("cache_sequences", append->cache_sequences);
-    } else if (const auto* matmul = as<Matmul>(op)) {
-        indices.emplace_back("experts", matmul->experts);
-    }
-    std::erase_if(indices, [](const Named& named) { return named.tensor == nullptr; });
+    std::visit([&](const auto* one) { one->visit_indices(add); }, op);
     return indices;
 }
 
 bool has_device_indices(OpRef op) {
-    if (const auto* attention = as<Attention>(op)) return attention->has_device_indices();
-    if (const auto* append = as<Append>(op)) return append->has_device_indices();
-    const auto* matmul = as<Matmul>(op);
-    return matmul != nullptr && is_on_device(matmul->experts);
+    return std::visit([](const auto* one) { return any_index_is_on_device(*one); }, op);
 }
 
 void check_indices(OpRef op) {
-    if (has_device_indices(op)) return;
-    if (const auto* attention = as<Attention>(op)) check_description(*attention);
-    if (const auto* append = as<Append>(op)) check(*append);
-    if (const auto* matmul = as<Matmul>(op); matmul != nullptr && matmul->experts) check(*matmul);
+    const auto check_again = [](const auto* one) {
+        bool has_any = false;
+        one->visit_indices([&](std::string_view name, const auto& index) {
+            has_any = has_any || Named(name, index).tensor != nullptr;
+        });
+        if (!has_any || any_index_is_on_device(*one)) return;
+        if constexpr (requires { check_description(*one); }) {
+            check_description(*one);  // its memory is where it was
+        } else {
+            check(*one);
+        }
+    };
+    std::visit(check_again, op);
 }
 
 }  // namespace tilewise

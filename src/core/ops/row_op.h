@@ -2,7 +2,7 @@
 // defines the fields.
 #pragma once
 
-#include "core/checks.h"
+#include "core/ops/definition.h"
 #include "core/threads.h"
 
 namespace tilewise {
@@ -16,6 +16,20 @@ struct RowOp {
     std::optional<Tensor> second;  // only the norm may lack it
     Tensor out;
     float epsilon = 0;
+
+    OpName name() const {
+        if (kind == Kind::rms_norm) return {Op::rms_norm};
+        return {kind == Kind::add ? Op::add : Op::gate};
+    }
+    static void visit_tensors(auto& op, auto visit) {
+        visit(op.names()[0], op.first, Access::read);
+        visit(op.names()[1], op.second, Access::read);
+        visit("out", op.out, Access::write);
+    }
+    static void visit_indices(auto /*visit*/) {}
+    static int64_t token_count() { return 0; }  // a row may be a head
+    const Tensor* anchor() const { return kind == Kind::rms_norm && second ? &*second : nullptr; }
+    static constexpr Offload kOffload = Offload::with_inputs;
 
     int64_t rows() const { return out.shape[0] * out.shape[1] * out.shape[2]; }
 
