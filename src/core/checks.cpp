@@ -11,7 +11,7 @@ std::string describe(const Expected& expected) {
 
 }  // namespace
 
-void require_at_max(std::string_view name, int64_t count, std::string_view what, int64_t limit) {
+void require_at_most(std::string_view name, int64_t count, std::string_view what, int64_t limit) {
     if (count > limit) reject(name, ": it has ", count, " ", what, ", but the limit is ", limit);
 }
 
@@ -48,15 +48,15 @@ void require_cache(std::string_view name, const Tensor& tensor) {
     if (tensor.shape[3] < 1 || tensor.shape[3] > kMaxHeadSize) {
         reject(name, ": the head size must be 1 to ", kMaxHeadSize, ", not ", tensor.shape[3]);
     }
-    require_at_max(name, tensor.shape[2], "heads", kMaxHeads);
+    require_at_most(name, tensor.shape[2], "heads", kMaxHeads);
 }
 
 void require_tokens(std::string_view name, const Tensor& tensor) {
     require_cache(name, tensor);
     if (!has(tensor.format, trait::kQuery)) require_float(name, tensor);
     const int64_t tokens = tensor.shape[0] * tensor.shape[1];
-    require_at_max(name, tokens, "tokens", kMaxTokens);
-    require_at_max(name, tokens * tensor.shape[2], "rows (tokens times heads)", kMaxRows);
+    require_at_most(name, tokens, "tokens", kMaxTokens);
+    require_at_most(name, tokens * tensor.shape[2], "rows (tokens times heads)", kMaxRows);
 }
 
 void require_indices(std::string_view name, const Tensor& tensor) {

@@ -15,7 +15,7 @@ struct Expected {
 };
 
 // `what` is a plural, such as "heads".
-void require_at_max(std::string_view name, int64_t count, std::string_view what, int64_t limit);
+void require_at_most(std::string_view name, int64_t count, std::string_view what, int64_t limit);
 
 void require_data(std::string_view name, const Tensor& tensor);
 void require_shape(std::string_view name, const Tensor& tensor, const Expected& expected);

@@ -7,7 +7,7 @@
 namespace tilewise {
 namespace {
 
-// Checks the type and shape of one index for each sequence, and that each lies in [0, most(batch)].
+// Checks the type and shape of one index for each sequence, and that each lies in [0, maximum(batch)].
 template <class Max>
 void check_each(std::string_view name, std::string_view field, const std::optional<Tensor>& indices,
                 int64_t count, std::string_view limit, Max maximum) {
@@ -63,8 +63,8 @@ void check_token_sequences(std::string_view name, const Sequences& sequences, st
     if (sequences.left_padding || sequences.rows || sequences.page_table) {
         reject(name, ": left_padding, rows and page_table are only for a cache");
     }
-    require_at_max(sequences.offsets ? name : tensor_name, sequences.count(tensor), "sequences",
-                   kMaxSequences);
+    require_at_most(sequences.offsets ? name : tensor_name, sequences.count(tensor), "sequences",
+                    kMaxSequences);
     check_cache_sequences(name, sequences, tensor_name, tensor,
                           std::max<int64_t>(sequences.count(tensor), 0));
 }

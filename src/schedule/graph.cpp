@@ -29,7 +29,7 @@ std::unique_ptr<Event> Temporary::read(int64_t /*offset*/, std::span<std::byte> 
 }
 
 Tensor Graph::add_temporary(Tensor tensor) {
-    require_at_max("tensor", spanned_bytes(tensor), "bytes", kLargestBuffer);
+    require_at_most("tensor", spanned_bytes(tensor), "bytes", kLargestBuffer);
     if (std::ssize(temporaries_) == kMaxGraphOps)
         reject("graph: it has reached the limit of ", kMaxGraphOps, " temporaries");
     Temporary& temporary =

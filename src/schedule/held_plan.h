@@ -34,7 +34,7 @@ private:
     Device device_;
     Backend* backend_;
     Techniques techniques_;
-    std::unique_ptr<BackendPlan> plan_;  // none under a mask that may change, which each run must mark
+    std::unique_ptr<BackendPlan> plan_;  // none under a mask that may change, whose blocks each run must find
     ScratchBuffer own_workspace_;
 };
 

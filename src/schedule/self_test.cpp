@@ -39,8 +39,8 @@ public:
             verdict.techniques.*technique = false;
             warn(name, like.k.format);
         };
-        try_out(&Techniques::block_mask, "mask marking", {13});
-        try_out(&Techniques::splits, "splitting", {3});
+        try_out(&Techniques::block_mask, "the block mask", {13});
+        try_out(&Techniques::splits, "split-KV", {3});
         try_out(&Techniques::decode_kernel, "the decode kernel", {1, 2});
         try_out(&Techniques::matrices, "the matrix tile", {13, 50});
         return verdict;
@@ -113,7 +113,7 @@ private:
         return error <= tolerance * tolerance * norm;
     }
 
-    // The mask gives a block of each kind: hidden, clear, mixed and biased. No two calls have the same
+    // The mask gives a block of each kind: empty, full, partial and biased. No two calls have the same
     // result, so one that is left in the device's memory cannot pass.
     bool attends(const Attention& like, int64_t tokens, Techniques techniques) {
         constexpr int64_t kKeys = 250;

@@ -17,8 +17,8 @@ std::vector<BackendUnderTest> vulkan_backends() {
 #ifdef TILEWISE_HAS_VULKAN
     using enum BackendUnderTest::Memory;
     const auto mirror = [] {
-        // So small that most problems take several waves and submissions.
-        const vulkan::Tuning tuning{.submission_cost = 0x1p24, .wave_bytes = 100'000};
+        // So small that most problems take several tile batches and submissions.
+        const vulkan::Tuning tuning{.submission_cost = 0x1p24, .tile_batch_bytes = 100'000};
         return std::make_unique<Mirrored>(std::make_unique<vulkan::VulkanBackend>(tuning));
     };
     return {{"vulkan_staged", [] { return std::make_unique<vulkan::VulkanBackend>(); }, staged},

@@ -76,7 +76,7 @@ def test_portability_drivers_are_enumerated(attend, mock_loader):
     ("shader", "kernel", "devices"),
     [
         ("decode_tile", "the decode kernel", ["vulkan"]),
-        ("mark", "mask marking", ["vulkan"]),
+        ("mark", "the block mask", ["vulkan"]),
         ("finish", "attention", []),
     ],
 )

@@ -5,7 +5,7 @@
 
 namespace tilewise {
 
-// Fills op.value_size() values and returns the log-sum-exp. Reads neither K nor V of a hidden key.
+// Fills op.value_size() values and returns the log-sum-exp. Reads neither K nor V of a masked key.
 double exact_row(const Attention& op, RowIndex row, double* values);
 
 // Rounds that result into the op's outputs.

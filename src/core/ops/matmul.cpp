@@ -24,7 +24,7 @@ void check_experts(const Matmul& op) {
         reject("experts: its shape is ", shape_text(experts), " but must be (tokens, choices)");
     const int64_t tokens = experts.shape[2];
     const int64_t choices = experts.shape[3];
-    require_at_max("experts", tokens * choices, "entries", kMaxTokens);
+    require_at_most("experts", tokens * choices, "entries", kMaxTokens);
     require_shape(
         "x", op.x,
         {"(tokens, 1 or choices, inputs)", 3, {1, tokens, op.x.shape[2] == 1 ? 1 : choices, op.inputs()}});
@@ -49,7 +49,7 @@ void sort_rows_by_matrix(const Matmul& op, std::vector<RowOfMatrix>& rows) {
 void check(const Matmul& op) {
     check_weights(op);
     require_float("x", op.x);
-    require_at_max("x", op.x_rows(), "tokens", kMaxTokens);
+    require_at_most("x", op.x_rows(), "tokens", kMaxTokens);
     require_float("out", op.out);
     if (op.experts) {
         check_experts(op);

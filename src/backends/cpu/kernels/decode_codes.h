@@ -1,4 +1,4 @@
-// The decode kernel's two products for q8_0 and q4_0, whose codes are multiplied as int16 and never widened
+// The decode kernel's Q*K and P*V for q8_0 and q4_0, whose codes are multiplied as int16 and never widened
 // to floats. Queries and weights keep 15 bits of the largest in their row.
 #pragma once
 

@@ -1,4 +1,4 @@
-// The decode kernel's two products for caches of floats, which are widened in registers. The lanes run along
+// The decode kernel's Q*K and P*V for caches of floats, which are widened in registers. The lanes run along
 // the head size, so none is wasted on a missing row.
 #pragma once
 

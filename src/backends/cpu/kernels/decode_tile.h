@@ -1,4 +1,4 @@
-// The kernel for few rows, as in decode.
+// The decode kernel, for tiles of few rows.
 //
 // Each byte of the cache is used for only a few multiply-adds, so the kernel is bound by memory. It decodes
 // values in registers, and keeps memory busy: V arrives while the scores are computed, and the next
@@ -113,7 +113,7 @@ private:
         for (int slot = 0; slot < kMaxChunkKeys; ++slot) cache.rows[slot] = rows[kShuffledSlots[slot]];
     }
 
-    // Spreads the route over the product with `used`.
+    // Spreads the prefetches over the matmul that reads `used`.
     void prefetch_during(const DecodeCache& used, const KeyChunk& chunk) {
         const int64_t passes = ceil_div(head_rows_, kDecodeRegisterRows);
         ahead_ = {route_, passes * tile_.kv_heads * chunk.count * packed_bytes(used.format, used.size)};

@@ -36,7 +36,7 @@ inline bool finish_row(const Attention& op, std::span<const RowStates> states, i
     const float share = total > 0 ? kept / total * op.value_descale(index) : 0.0F;
     Floats largest{};
     for (int64_t i = 0; i < state.stride; i += kLanes) {
-        // Adding zero clears the sign of a zero, which a hidden key could otherwise decide.
+        // Adding zero clears the sign of a zero, which a masked key could otherwise decide.
         const Floats value = load(out + i) * share + 0.0F;
         store(out + i, value);
         largest = larger_magnitude(largest, value);

@@ -30,7 +30,7 @@ struct OperandRows {
     }
 };
 
-// The register tile of both products: sums[c] = the sum over i of *scalar(i, c) * lanes[i].
+// The register tile of both matmuls: sums[c] = the sum over i of *scalar(i, c) * lanes[i].
 template <Operands O, int Vectors, int Columns, class Scalar>
 TILEWISE_INLINE void outer_products(int64_t depth, Scalar scalar, const Floats* lanes,
                                     SumOf<O> (&sums)[Columns][Vectors], Prefetcher& ahead) {

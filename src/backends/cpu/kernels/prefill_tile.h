@@ -1,4 +1,4 @@
-// The kernel for many rows, as in prefill.
+// The prefill kernel, for tiles of many rows.
 //
 // A chunk of K and V is turned into operands once, and then serves every microtile of the tile. A microtile's
 // queries, scores and outputs stay in the first-level cache while the chunk streams past from the second, so
@@ -71,7 +71,7 @@ private:
             prefetch_bytes(job_.op.query_row(tensor, indices_[row]), tensor.row_bytes());
     }
 
-    // Returns the float that 1 stands for.
+    // Loads one query row; returns the scale for its dot products.
     float read_query(RowIndex index, float* query) {
         float unit = 1;
         with_operands(key_operands_, [&](auto operands) {
@@ -185,7 +185,7 @@ private:
         return coarse;
     }
 
-    // Starts on a cache's rows, to be done with them after a product of this many columns for each microtile.
+    // Starts on a cache's rows, to be done with them after a matmul of this many columns for each microtile.
     Prefetcher prefetch(const Tensor& cache, const KeyChunk& chunk, int64_t columns, Route& route) const {
         RowPointers rows;
         find_rows(job_, cache, chunk, rows);
@@ -241,7 +241,7 @@ private:
             }
             if (seen_by_any == 0) return;
         }
-        // Where V is in pairs, a key brings its neighbour.
+        // 16-bit V rows are interleaved in pairs, so widen the visibility mask to whole pairs.
         constexpr uint64_t kEven = 0x5555'5555'5555'5555;
         if (value_operands_ != Operands::floats) seen_by_any = ((seen_by_any | seen_by_any >> 1) & kEven) * 3;
         const int count = std::popcount(seen_by_any);

@@ -1,4 +1,4 @@
-// A hidden key gets a weight of zero, but zero times NaN is NaN. So a V row that only some of a tile's tokens
+// A masked key gets a weight of zero, but zero times NaN is NaN. So a V row that only some of a tile's tokens
 // see is checked first, and if it is not finite, zeros take its place. The tokens that cannot see it then get
 // exactly the bits that they would have got; those that can are poisoned, and so redone in float64.
 #pragma once

@@ -1,4 +1,4 @@
-// Everything that happens to a score between the product and the softmax: softcap, mask and ALiBi.
+// Everything that happens to a score between Q*K and the softmax: softcap, mask and ALiBi.
 #pragma once
 
 #include "backends/cpu/kernels/widen.h"
@@ -6,7 +6,7 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-// A product whose partial sum overflowed must not pass for a hidden key, or for a capped score. As NaN, it
+// A score whose partial sum overflowed must not pass for a masked key, or for a capped score. As NaN, it
 // has its row redone in float64.
 TILEWISE_INLINE Floats infinity_to_nan(Floats product) { return product * 0.0F + product; }
 
@@ -36,7 +36,7 @@ public:
         });
     }
 
-    // Reads the mask if the chunk's marks say that it adds something.
+    // Reads the mask if the block mask says that it adds something.
     void enter(const KeyChunk& chunk) {
         chunk_ = &chunk;
         if (!chunk.biased) return;
@@ -82,7 +82,7 @@ public:
 
     TILEWISE_INLINE Floats cap(Floats score) const { return tanh(score / softcap_) * softcap_; }
 
-    // A choice rather than a sum, so that not even a NaN in a hidden key gets through.
+    // A choice rather than a sum, so that not even a NaN in a masked key gets through.
     static TILEWISE_INLINE Floats add_bias(Floats score, Floats bias) {
         return select(bias == -kInfinity, bias, score + bias);
     }

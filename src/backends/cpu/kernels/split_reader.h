@@ -1,4 +1,5 @@
-// What the two tiles share: a KV split's queries, and its chunks of keys with the next one always known.
+// What the decode and prefill kernels share: a KV split's queries, and its chunks of keys with the next one
+// always known.
 #pragma once
 
 #include "backends/cpu/kernels/prefetcher.h"

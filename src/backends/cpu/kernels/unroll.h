@@ -3,7 +3,7 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-// Calls body(std::integral_constant<int, number>), for a number from 1 to Most.
+// Calls body(std::integral_constant<int, number>), for a number from 1 to Max.
 template <int Max, class Body>
 TILEWISE_INLINE void with_constant(int number, Body&& body) {
     if constexpr (Max > 1) {
@@ -12,7 +12,7 @@ TILEWISE_INLINE void with_constant(int number, Body&& body) {
     body(std::integral_constant<int, Max>());
 }
 
-// Cuts [0, total) into the fewest pieces of at most Most, evenly, since a very small tile waits on latency.
+// Cuts [0, total) into the fewest pieces of at most Max, evenly, since a very small tile waits on latency.
 // Calls body(start, size as a constant).
 template <int Max, class Body>
 TILEWISE_INLINE void for_each_piece(int total, Body&& body) {

@@ -1,4 +1,4 @@
-// The matmuls' one kernel source. As kernels/all.h, it is compiled for each instruction set.
+// The one source of the matmul kernels. As kernels/all.h, it is compiled for each instruction set.
 #pragma once
 
 #include "backends/cpu/matmul/float_matmul.h"
@@ -10,7 +10,7 @@ namespace tilewise::cpu::TILEWISE_ISA {
 inline void multiply(const MatmulJob& job) {
     if (is_float(job.op.weights.format)) return multiply_float_weights(job);
     visit_format<kDecodedFormats>(job.op.weights.format, [&](auto format) {
-        (job.tokens.size() <= kFewTokens ? multiply_few<format.value> : multiply_many<format.value>)(job);
+        (job.tokens.size() <= kMaxGemvTokens ? gemv<format.value> : gemm<format.value>)(job);
     });
 }
 

@@ -7,7 +7,7 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-constexpr size_t kFewTokens = kHasByteDots ? 8 : 6;
+constexpr size_t kMaxGemvTokens = kHasByteDots ? 8 : 6;
 constexpr int64_t kPanelVectors = kPanelOutputs / kLanes;
 
 // Byte dots need 12 or 16 sums to hide their latency. Without them, products take registers on the way to a
@@ -70,9 +70,9 @@ inline const InputBlock* blocks_of(const TokenRow& token) {
     return reinterpret_cast<const InputBlock*>(token.inputs);
 }
 
-// For few tokens, which memory bounds: the weights are decoded in registers and never stored.
+// The GEMV kernel is bound by memory: the weights are decoded in registers and never stored.
 template <Format F>
-void multiply_few(const MatmulJob& job) {
+void gemv(const MatmulJob& job) {
     constexpr Coding kCoding = Decoder<F>::kCoding;
     const int64_t steps = job.op.inputs() / info(F).block_values;
     const int64_t stride = job.op.weights.stride[3];
@@ -81,7 +81,7 @@ void multiply_few(const MatmulJob& job) {
     constexpr int64_t kStreamBytes = ceil_div(4 * packed_bytes(F, kSuperBlock) * kQuantBlock, kSuperBlock);
     const int64_t stream_gap = 4 * job.op.weights.stride[2];
     const size_t tokens = job.tokens.size();
-    std::array<const InputBlock*, kFewTokens> inputs;
+    std::array<const InputBlock*, kMaxGemvTokens> inputs;
     std::transform(job.tokens.begin(), job.tokens.end(), inputs.begin(), blocks_of);
     for_each_panel(job, [&](int64_t first, float* panel_sums, std::byte* /*spare*/) {
         for (int64_t row = first; row < std::min(first + kPanelOutputs, job.end_output); row += kLanes) {
@@ -150,9 +150,9 @@ template <Coding C, int Tokens>
     prefetcher = ahead;
 }
 
-// For many tokens, which arithmetic bounds: a stretch of the panel is unpacked once, and serves them all.
+// The GEMM kernel is bound by arithmetic: a stretch of the panel is unpacked once, and serves every token.
 template <Format F>
-void multiply_many(const MatmulJob& job) {
+void gemm(const MatmulJob& job) {
     constexpr Coding kCoding = Decoder<F>::kCoding;
     using Block = WeightBlock<kCoding>;
     constexpr int64_t kTileOutputs = int64_t{kTileVectors} * kLanes;
