@@ -140,7 +140,7 @@ test-hosts: newer-mesa test-build hosts
 	TILEWISE_TEST_MODEL="$(abspath $(DEMO_MODEL))" $(PYTEST) tests/hosts
 
 test-docs: newer-mesa test-build hosts $(VENV)/pytorch
-	TILEWISE_TEST_MODEL="$(abspath $(DEMO_MODEL))" $(PYTEST) tests/docs
+	TILEWISE_TEST_MODEL="$(abspath $(DEMO_MODEL))" $(PYTEST) tests/docs tests/released
 
 test-pytorch: test-build $(VENV)/pytorch
 	$(PYTEST) tests/pytorch

@@ -44,6 +44,18 @@ def execute():
 
 
 @pytest.fixture(scope="session")
+def must(execute):
+    """Runs a command that must succeed, and returns its output."""
+
+    def run(*command, **variables):
+        done = execute(*command, **variables)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
 def lavapipe():
     """The variables that leave Debian's software driver as the only one."""
     return {"VK_DRIVER_FILES": next(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))}

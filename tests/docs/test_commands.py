@@ -1,4 +1,4 @@
-"""Runs each line of the manual's shell blocks, in a shortened form where it would take minutes."""
+"""Runs each line of the shell blocks in today's and each release's manual, shortened where it is slow."""
 
 import os
 import re
@@ -6,9 +6,11 @@ import subprocess
 
 import pytest
 from loopback import Server, free_address
-from manual import blocks
+from manual import promised
 
-LINES = [line.split(" #")[0].strip() for _, text in blocks("sh") for line in text.splitlines() if line]
+LINES = dict.fromkeys(
+    line.split(" #")[0].strip() for text in promised("sh") for line in text.splitlines() if line
+)
 SERVES = {"run llama-server": "/health", "run ollama serve": "/api/version"}
 
 # tests/wheel and `make` itself build in these ways.
@@ -28,11 +30,7 @@ SHORTENED = {
 
 @pytest.mark.parametrize(
     "line",
-    [
-        line
-        for line in dict.fromkeys(LINES)
-        if not line.startswith(BUILDS) and not any(words in line for words in SERVES)
-    ],
+    [line for line in LINES if not line.startswith(BUILDS) and not any(words in line for words in SERVES)],
 )
 def test_a_command_succeeds(as_a_reader, execute, line):
     for pattern, replacement in SHORTENED.items():

@@ -1,4 +1,4 @@
-"""Runs the manual's Python, C and JSON blocks. tests/install has its CMake."""
+"""Runs the manual's Python, C and JSON blocks, and each release's programs. tests/install has the CMake."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from manual import FENCED, PAGES, blocks
+from manual import CHECKOUT, FENCED, PAGES, RELEASES, blocks, promised
 
 # What a block takes for granted, by a name that shows that it does.
 GIVEN = {
@@ -28,8 +28,8 @@ def test_no_block_is_in_a_language_that_nothing_runs():
     assert kinds == {"", "sh", "python", "c", "cmake", "json"}
 
 
-@pytest.mark.parametrize(("page", "code"), blocks("python"), ids=lambda text: text.splitlines()[0][:40])
-def test_python(as_a_reader, execute, build, page, code):
+@pytest.mark.parametrize("code", promised("python"), ids=lambda text: text.splitlines()[0][:40])
+def test_python(as_a_reader, execute, build, code):
     if "torch.cuda" in code and not Path("/dev/nvidiactl").exists():
         pytest.skip("it needs a GPU")
     given = [lines for name, lines in GIVEN.items() if name in code]
@@ -42,11 +42,21 @@ def test_python(as_a_reader, execute, build, page, code):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize(("page", "code"), blocks("c"), ids=lambda text: text.splitlines()[0][:40])
-def test_c(as_a_reader, execute, build, tmp_path, page, code):
+@pytest.mark.parametrize(
+    ("root", "headers", "code"),
+    [(CHECKOUT, CHECKOUT, code) for _, code in blocks("c")]
+    + [
+        (release, headers, code)
+        for release in RELEASES
+        for headers in (release, CHECKOUT)
+        for _, code in blocks("c", [release / "blocks.md"])
+    ],
+    ids=lambda value: value.name if isinstance(value, Path) else value.splitlines()[0][:40],
+)
+def test_c(as_a_reader, execute, build, tmp_path, root, headers, code):
     (tmp_path / "block.h").write_text(code)
-    flags = ["-std=c11", "-Wall", "-Werror", "-I.", "-Iinclude", "-Lbuild/lib", "-ltilewise"]
-    compiled = execute("cc", Path(__file__).parent / "around_a_block.c", *flags, "-o", "block")
+    flags = ["-std=c11", "-Wall", "-Werror", "-I.", f"-I{headers}/include", "-Lbuild/lib", "-ltilewise"]
+    compiled = execute("cc", root / "tests/docs/around_a_block.c", *flags, "-o", "block")
     assert compiled.returncode == 0, compiled.stderr
     gpu = {"TILEWISE_DEVICES": "cpu,vulkan", "LD_LIBRARY_PATH": build / "lib"}
     if "tilewise_cuda" in code:

@@ -8,22 +8,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from manual import blocks
+from manual import promised
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"
 ANSWER = "1 2 4\n"
 CONSUMER = "cmake_minimum_required(VERSION 3.21)\nproject(consumer)\nset(CMAKE_CXX_STANDARD 20)\n"
-
-
-@pytest.fixture(scope="module")
-def must(execute):
-    def run(*command, **variables):
-        done = execute(*command, **variables)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout
-
-    return run
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +24,8 @@ def prefix(must, build, tmp_path_factory):
 
 
 @pytest.mark.parametrize("example", ["attention.c", "paged_decode.cpp"])
-def test_cmake_finds_the_package_as_the_manual_says(must, prefix, tmp_path, example):
-    ((_, lines),) = blocks("cmake")
+@pytest.mark.parametrize("lines", promised("cmake"), ids=lambda text: text.splitlines()[0])
+def test_cmake_finds_the_package_as_the_manual_says(must, prefix, tmp_path, example, lines):
     shutil.copy(EXAMPLES / example, tmp_path)
     (tmp_path / "CMakeLists.txt").write_text(f"{CONSUMER}add_executable(my_engine {example})\n{lines}")
     must("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
