@@ -163,11 +163,12 @@ bench-models: all $(VENV)/ready
 	@$(VENV)/bin/python bench/whole_models/compare_models.py --tilewise $(BUILD)/bin/tilewise \
 		--program $(NATIVE_HOST)/llama-batched-bench --out $(BUILD)/bench-models $(ARGS)
 
-# Its folder is never built. It gives each file's own flags, which a unity build does not list.
+# Its folder is never built. It tells which files can be joined, and their flags.
 tidy: $(VENV)/ready $(CUTLASS)
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(PROCESSOR_PACKAGES) $(CLANG_PACKAGES) $(LINT_PACKAGES)
-	@$(call configure,$(BUILD)/tidy) --log-level=WARNING $(WITH_TESTS)
-	CLANG=$(CLANG) scripts/tidy $(BUILD) $(or $(FILES),'*.c' '*.cpp' $(call if_cuda,'*.cu',':!*cuda*' ':!bench/gpu'))
+	@$(call configure,$(BUILD)/tidy) --log-level=WARNING $(WITH_TESTS) -DCMAKE_UNITY_BUILD=ON
+	$(VENV)/bin/python scripts/tidy.py --clang $(CLANG) --jobs $(JOBS) $(BUILD)/tidy \
+		$(or $(FILES),'*.c' '*.cpp' $(call if_cuda,'*.cu',':!*cuda*' ':!bench/gpu'))
 
 lint: tidy $(VENV)/pytorch
 	@scripts/install-packages $(LINT_PACKAGES)
