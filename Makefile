@@ -1,8 +1,9 @@
 # The front door. Each target installs what it lacks, and CMake does the building.
 BUILD ?= build
 JOBS ?= $(shell nproc 2>/dev/null || echo 2)
-# ON compiles each target as one file, which is quicker from nothing and slower after an edit.
-UNITY ?= OFF
+# ON compiles each target as one file, which is quicker from nothing, and OFF is quicker after an edit. Otherwise a
+# new build has ON, and an old one stays as it is.
+UNITY ?=
 # 1 adds the CUDA back end, which needs nvcc, and 0 removes it. Otherwise a build stays as it is.
 CUDA ?=
 if_cuda = $(if $(filter 1,$(CUDA)),$(1),$(2))
@@ -40,15 +41,16 @@ WITH_SYMBOLS := external_symbolizer_path=/usr/bin/addr2line
 # When each fuzzer stops, in libFuzzer's flags.
 FUZZ ?= -seed=20260101 -runs=20000
 
-# Names a generator only for a new folder, which plain CMake may have set up with another.
-configure = cmake -S . -B $(1) $(if $(wildcard $(1)/CMakeCache.txt),,$$(command -v ninja >/dev/null && echo -G Ninja)) \
-	$(if $(CUDA),-DTILEWISE_CUDA=$(CUDA))
+# These defaults are only for a new folder, since plain CMake may have set one up with others.
+NEW_FOLDER := $$(command -v ninja >/dev/null && echo -G Ninja) -DCMAKE_UNITY_BUILD=ON
+configure = cmake -S . -B $(1) --log-level=WARNING $(if $(wildcard $(1)/CMakeCache.txt),,$(NEW_FOLDER)) \
+	$(if $(UNITY),-DCMAKE_UNITY_BUILD=$(UNITY)) $(if $(CUDA),-DTILEWISE_CUDA=$(CUDA))
 
 # Builds the targets $(2) with the sanitizer $(1) and the options $(3), in a folder named after the sanitizer.
 define build_sanitized
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(CLANG_PACKAGES)
-	@CC=$(CLANG) CXX=$(subst clang,clang++,$(CLANG)) $(call configure,$(BUILD)/$(1)) --log-level=WARNING \
-		-DTILEWISE_SANITIZE=$(1) -DTILEWISE_BUILD_TESTS=ON -DCMAKE_UNITY_BUILD=$(UNITY) $(3)
+	@CC=$(CLANG) CXX=$(subst clang,clang++,$(CLANG)) $(call configure,$(BUILD)/$(1)) \
+		-DTILEWISE_SANITIZE=$(1) -DTILEWISE_BUILD_TESTS=ON $(3)
 	@cmake --build $(BUILD)/$(1) -j $(JOBS) --target $(2)
 endef
 CPU_ONLY := -DTILEWISE_VULKAN=OFF -DTILEWISE_CUDA=OFF
@@ -69,7 +71,7 @@ conda_install = command -v micromamba >/dev/null || { echo "These tests need mic
 
 all:
 	@scripts/install-packages $(BUILD_PACKAGES)
-	@$(call configure,$(BUILD)) --log-level=WARNING -DCMAKE_UNITY_BUILD=$(UNITY)
+	@$(call configure,$(BUILD))
 	@cmake --build $(BUILD) -j $(JOBS) --target tilewise tilewise_cli
 
 run: all
@@ -92,7 +94,7 @@ test-packages:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 
 test-build: test-packages $(VENV)/ready $(CUTLASS)
-	@$(call configure,$(BUILD)) --log-level=WARNING $(WITH_TESTS) -DCMAKE_UNITY_BUILD=$(UNITY) \
+	@$(call configure,$(BUILD)) $(WITH_TESTS) \
 		$$(test -x "$(NEWER_MESA)/bin/glslc" && echo -DTILEWISE_GLSLC="$(NEWER_MESA)/bin/glslc")
 	@cmake --build $(BUILD) -j $(JOBS)
 
@@ -113,8 +115,8 @@ test-fuzz:
 
 test-processors: test-build $(ARM_LIBRARIES)/ready
 	@scripts/install-packages $(PROCESSOR_PACKAGES)
-	@$(call configure,$(BUILD)/aarch64) --log-level=WARNING --toolchain "$(CURDIR)/tests/processors/aarch64.cmake" \
-		-DCMAKE_PREFIX_PATH="$(abspath $(ARM_LIBRARIES))/usr" -DCMAKE_CXX_FLAGS_RELEASE=-O1 -DCMAKE_UNITY_BUILD=$(UNITY) \
+	@$(call configure,$(BUILD)/aarch64) --toolchain "$(CURDIR)/tests/processors/aarch64.cmake" \
+		-DCMAKE_PREFIX_PATH="$(abspath $(ARM_LIBRARIES))/usr" -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
 		-DTILEWISE_BUILD_TESTS=ON $(CPU_ONLY)
 	@cmake --build $(BUILD)/aarch64 -j $(JOBS) --target tilewise_tests
 	$(PYTEST) tests/processors
@@ -166,7 +168,7 @@ bench-models: all $(VENV)/ready
 # Its folder is never built. It tells which files can be joined, and their flags.
 tidy: $(VENV)/ready $(CUTLASS)
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES) $(PROCESSOR_PACKAGES) $(CLANG_PACKAGES) $(LINT_PACKAGES)
-	@$(call configure,$(BUILD)/tidy) --log-level=WARNING $(WITH_TESTS) -DCMAKE_UNITY_BUILD=ON
+	@$(call configure,$(BUILD)/tidy) $(WITH_TESTS) -DCMAKE_UNITY_BUILD=ON
 	$(VENV)/bin/python scripts/tidy.py --clang $(CLANG) --jobs $(JOBS) $(BUILD)/tidy \
 		$(or $(FILES),'*.c' '*.cpp' $(call if_cuda,'*.cu',':!*cuda*' ':!bench/gpu'))
 
