@@ -5,15 +5,25 @@
 include(CheckSymbolExists)
 check_symbol_exists(__x86_64__ "" TARGETS_X86_64)
 check_symbol_exists(__aarch64__ "" TARGETS_AARCH64)
-if(DEFINED kernel_sets)
-    # Chosen with -Dkernel_sets, for a quicker build.
-elseif(TARGETS_X86_64)
-    set(kernel_sets avx512_vnni avx512 avx_vnni avx2 portable)
+if(TARGETS_X86_64)
+    set(known_sets avx512_vnni avx512 avx_vnni avx2 portable)
 elseif(TARGETS_AARCH64)
-    set(kernel_sets neon portable)
+    set(known_sets neon portable)
 else()
-    set(kernel_sets portable)
+    set(known_sets portable)
 endif()
+
+# -Dkernel_sets=avx2 leaves the others out, for a quicker build. `portable` stays, so that some set always runs.
+if(kernel_sets)
+    set(unknown_sets ${kernel_sets})
+    list(REMOVE_ITEM unknown_sets ${known_sets})
+    if(unknown_sets)
+        message(FATAL_ERROR "kernel_sets must be among ${known_sets}, not ${unknown_sets}")
+    endif()
+    list(JOIN kernel_sets "|" chosen)
+    list(FILTER known_sets INCLUDE REGEX "^(${chosen}|portable)$")
+endif()
+set(kernel_sets ${known_sets})
 
 # Asked at each configuration, since a build folder can move between machines. -Dnative_sets=... imitates another.
 if((TILEWISE_BUILD_TESTS OR TILEWISE_SANITIZE) AND NOT CMAKE_CROSSCOMPILING AND NOT DEFINED native_sets)
