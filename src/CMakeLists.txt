@@ -6,6 +6,8 @@ set_source_files_properties(backends/cpu/isa/neon.cpp PROPERTIES
                             COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 # An object of its own, which the linker leaves in the archive for the plugin.
 set_source_files_properties(core/default_pool.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# It alone differs with the back ends, and would keep a compiler cache from reusing the rest.
+set_source_files_properties(schedule/devices.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The whole engine, which the shared library, the plugin, the command and the tests each link in.
 add_library(tilewise_objects OBJECT
