@@ -24,6 +24,7 @@ SHORTENED = {
     r"llama-bench [^)]*": r"\g<0> -p 8 -n 1 -r 1",
     r"tilewise compare .*": r"\g<0> --prompt 8 --generate 1 --rounds 1",
     r"tilewise enable (.*)": r"\g<0> && tilewise disable \1",  # other tests need that host to be stock
+    r"^\(set -a": r"tilewise env llama-server > tilewise.env && \g<0>",  # it needs the line before
     r"compare_ollama.py .*": r"\g<0> --help",
 }
 
