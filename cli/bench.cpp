@@ -19,7 +19,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kBenchJsonVersion = 1;
 
-double hidden_share(const BlockCounts& blocks) {
+double empty_share(const BlockCounts& blocks) {
     return static_cast<double>(blocks.empty) /
            static_cast<double>(blocks.empty + blocks.full + blocks.partial);
 }
@@ -34,18 +34,13 @@ void print_heading(const BenchOptions& options, const Backend& backend) {
                 options.run.threads.count());
     if (!gpu.empty()) std::puts("The tensors are on the device, but the floor is the CPU's.");
     measure::warn_if_imitated(backend);
-    if (paged)
-        std::puts(
-            "cost: the time over that with a contiguous cache, a tight page table, a tenth of the keys, or "
-            "the batch's parts run apart");
-    if (compares) std::puts("gain: how many times faster the case runs with nothing turned off");
     std::printf("\n%-26s %9s %9s %9s %8s %8s%s%s\n", "case", "ms", "floor ms", "of floor", "skipped", "error",
                 compares ? "     gain" : "", paged ? "     cost" : "");
 }
 
 void print_row(const measure::Case& shape, const Measurement& result) {
     std::printf("%-26s %9.3f %9.3f %9.2f %7.0f%% %8.0e", shape.name.c_str(), result.seconds * 1e3,
-                result.floor_seconds * 1e3, result.share_of_floor, 100 * hidden_share(result.report.blocks),
+                result.floor_seconds * 1e3, result.share_of_floor, 100 * empty_share(result.report.blocks),
                 result.accuracy.overall);
     if (result.gain) std::printf(" %7.2fx", *result.gain);
     if (result.cost) std::printf(" %7.2fx", *result.cost);
@@ -64,6 +59,21 @@ void print_summary(const std::vector<measure::Case>& cases, const std::vector<Me
                     std::exp(logs / static_cast<double>(end - first)));
     }
     std::puts("");
+}
+
+void print_legend(const Measurement& any) {
+    std::puts(
+        "\nfloor ms  the time that the visible keys' bytes or arithmetic need, at this CPU's measured peak\n"
+        "of floor  floor ms over ms\n"
+        "skipped   the block mask's empty blocks, for which neither K nor V is read\n"
+        "error     relative, against float64");
+    if (any.gain) std::puts("gain      how many times faster the case runs with nothing turned off");
+    if (any.cost) {
+        std::puts(
+            "cost      the time over that with a contiguous cache, a tight page table, a tenth of the keys, "
+            "or the "
+            "batch's parts run apart");
+    }
 }
 
 Json as_json(const measure::Case& shape, const Measurement& result) {
@@ -131,6 +141,7 @@ int run_bench(const BenchOptions& options) {
         std::puts(json.dump(2).c_str());
     } else {
         print_summary(options.cases, results);
+        print_legend(results[0]);
     }
     const auto correct = [](const Measurement& result) { return result.correct; };
     return std::all_of(results.begin(), results.end(), correct) ? 0 : kExitFailure;

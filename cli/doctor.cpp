@@ -74,7 +74,7 @@ std::optional<std::string> first_failure(Backend& backend) {
         for (const int64_t queries : {1, 40}) {
             const measure::Workload work = measure::make_workload(
                 {"self-test", 8, 2, 64, queries, 700, {measure::Pattern::window, 500}, format, true});
-            const Report report = backend.run(work.op, {Threads(3), {}});
+            const Report report = run_one(backend, &work.op, {Threads(3), {}});
             if (report.rows_redone > 0 ||
                 !measure::measure_accuracy(work.op, 64).within(measure::tolerance(work.op))) {
                 return text(info(format).name, " with ", queries, " queries");

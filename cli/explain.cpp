@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "backends/cpu/cpu_plan.h"
+#include "backends/gpu/backend.h"
 #include "commands.h"
 #include "core/error.h"
 #include "measure/workload.h"
@@ -16,7 +17,9 @@ constexpr int64_t kMaxLines = 24;
 
 int64_t percent(double part, double whole) { return std::lround(100 * part / whole); }
 
-// Several blocks are drawn as hidden or clear only if all of them are.
+std::string_view name_of(TileKind kind) { return kind == TileKind::decode ? "decode" : "prefill"; }
+
+// Several blocks are drawn as empty or full only if all of them are.
 char symbol_of(const Attention& op, const Plan& plan, std::span<const QueryBlock> q_blocks, int64_t first,
                int64_t end) {
     const BlockState mark = plan.mark(op, q_blocks[0], first);
@@ -34,8 +37,7 @@ void draw_map(const Attention& op, const Plan& plan) {
     const auto q_blocks = static_cast<int64_t>(plan.q_blocks.size());
     const int64_t blocks_per_column = ceil_div(blocks, kMaxColumns);
     const int64_t q_blocks_per_line = ceil_div(q_blocks, kMaxLines);
-    std::cout << "Block map: '.' empty, '#' full, '+' partial. A column is " << blocks_per_column * kBlockKeys
-              << " keys.\n";
+    std::cout << "Block mask\n";
     for (int64_t first = 0; first < q_blocks; first += q_blocks_per_line) {
         const auto line =
             std::span(plan.q_blocks).subspan(first, std::min(q_blocks_per_line, q_blocks - first));
@@ -48,14 +50,14 @@ void draw_map(const Attention& op, const Plan& plan) {
                   << plan.tokens[line[0].first_token] << '\n';
     }
     const BlockCounts& counts = plan.blocks;
-    std::cout << "\nBlocks   " << counts.empty << " empty, " << counts.full << " full, " << counts.partial
-              << " partial: "
+    std::cout << "  . empty: neither K nor V is read   # full: the mask is not read   + partial\n"
+              << "  A column is " << blocks_per_column * kBlockKeys << " keys. A block is " << kBlockKeys
+              << " keys by a query block: tokens that see much the same keys.\n\n"
+              << "Blocks   " << counts.empty << " empty, " << counts.full << " full and " << counts.partial
+              << " partial, in " << q_blocks << (q_blocks == 1 ? " query block: " : " query blocks: ")
               << percent(static_cast<double>(counts.empty),
                          static_cast<double>(counts.empty + counts.full + counts.partial))
-              << "% are skipped.\n"
-              << "Query blocks    " << q_blocks
-              << ", of tokens that see much the same keys. A block is a query block by " << kBlockKeys
-              << " keys.\n";
+              << "% are skipped.\n";
 }
 
 void explain_tiles(const Attention& op, const Plan& plan, const DeviceTraits& device, Techniques techniques) {
@@ -68,10 +70,9 @@ void explain_tiles(const Attention& op, const Plan& plan, const DeviceTraits& de
             if (tile.rows() > largest.rows()) largest = tile;
         }
         if (count == 0) continue;
-        std::cout << "Tiles    " << count << (kind == TileKind::decode ? " decode" : " prefill")
-                  << ", of up to " << largest.rows_per_kv_head()
-                  << " rows (tokens x query heads: " << largest.tokens << " x " << largest.group_heads
-                  << "), because\n         ";
+        std::cout << "Tiles    " << count << ' ' << name_of(kind) << ", of up to "
+                  << largest.rows_per_kv_head() << " rows (tokens x heads of a GQA group: " << largest.tokens
+                  << " x " << largest.group_heads << "), because\n         ";
         if (kind == TileKind::decode) {
             std::cout << "the rows fit the decode kernel's " << device.decode_tile_rows << ". Each reads "
                       << largest.kv_heads << " of the KV heads, in memory order.\n";
@@ -113,14 +114,32 @@ void explain_splits(const Plan& plan, const DeviceTraits& device, Techniques tec
               << percent(busiest, total) << "% of the work.\n";
 }
 
-std::string replay_of(const Attention& op, Device device, int64_t batch_hint) {
-    if (op.mask) return "none, because the host needs the marks to know which keys to upload";
-    if (device == Device::cuda) return "none, because cuda launches one op sooner without a graph";
+void explain_launches(const Attention& op, const gpu::GpuBackend& backend, const RunOptions& options) {
+    for (const Grid& grid : backend.plan(op, options)) {
+        const Tiling& tiling = grid.tiling;
+        int64_t tiles = 0;
+        int max_kv_splits = 1;
+        for (const DealtSequence& sequence : deal_sequences(op, tiling)) {
+            tiles += int64_t{sequence.q_blocks} * tiling.parts;
+            max_kv_splits = std::max(max_kv_splits, sequence.kv_splits);
+        }
+        std::cout << "Launch   the " << name_of(grid.shape.kind) << " kernel"
+                  << (grid.shape.uses_matrices ? " on matrix units" : "") << ", with tiles of up to "
+                  << tiling.q_block_tokens << " x " << tiling.group_heads << " rows. Tiles: " << tiles
+                  << ". KV splits of each: up to " << max_kv_splits << ". Processors: " << tiling.processors
+                  << ".\n";
+    }
+}
+
+std::string replay_of(const Attention& op, const gpu::GpuBackend& backend, int64_t batch_hint) {
+    if (op.mask) return "none, because the host needs the block mask to know which keys to upload";
+    if (!backend.replays_single_ops())
+        return text("none, because ", backend.name(), " launches one op sooner without a graph");
     return replay_rule(batch_hint == kUnknownBatch ? tokens_of(&op) : batch_hint);
 }
 
 // For tensors in host memory.
-void explain_placement(const measure::Workload& work, int64_t batch_hint) {
+void explain_placement(const measure::Workload& work, const RunOptions& options, int64_t batch_hint) {
     const Attention& op = work.op;
     const Settings settings = Settings::from_environment();
     const Placer placer(settings, available_backends());
@@ -137,11 +156,13 @@ void explain_placement(const measure::Workload& work, int64_t batch_hint) {
         return;
     }
     const int64_t cache_bytes = work.visible_keys * op.kv_heads() * (op.k.row_bytes() + op.v.row_bytes());
-    std::cout << "         The tiles above are the cpu's; a GPU has its own sizes.\n"
-              << "Copies   up: " << spanned_bytes(op.q) << " bytes of q, "
+    const auto& backend = dynamic_cast<const gpu::GpuBackend&>(*decision.placement->backend);
+    std::cout << "         The tiles above are the cpu's. It gets these:\n";
+    explain_launches(op, backend, options);
+    std::cout << "Copies   up: " << spanned_bytes(op.q) << " bytes of q, "
               << (op.mask ? spanned_bytes(*op.mask) : 0) << " of the mask and " << cache_bytes
               << " of visible keys. Down: " << spanned_bytes(op.out) << " of out.\n"
-              << "Replay   " << replay_of(op, decision.device(), batch_hint) << ".\n";
+              << "Replay   " << replay_of(op, backend, batch_hint) << ".\n";
 }
 
 }  // namespace
@@ -158,7 +179,7 @@ int explain(const measure::Case& shape, const RunOptions& options, int64_t batch
     draw_map(work.op, plan);
     explain_tiles(work.op, plan, device, options.techniques);
     explain_splits(plan, device, options.techniques);
-    explain_placement(work, batch_hint);
+    explain_placement(work, options, batch_hint);
     return 0;
 }
 

@@ -24,7 +24,15 @@ add_library(tilewise_objects OBJECT
     backends/cpu/kernel_set.cpp
     backends/cpu/key_walker.cpp
     backends/cpu/matmul_driver.cpp
-    backends/gpu_backend.cpp
+    backends/gpu/backend.cpp
+    backends/gpu/encoder.cpp
+    backends/gpu/kv_upload.cpp
+    backends/gpu/ops/append.cpp
+    backends/gpu/ops/attention.cpp
+    backends/gpu/ops/matmul.cpp
+    backends/gpu/replay_cache.cpp
+    backends/gpu/staging.cpp
+    backends/gpu/views.cpp
     backends/reference/reference_backend.cpp
     core/ops/append.cpp
     core/ops/append_checks.cpp

@@ -64,6 +64,7 @@ target_sources(tilewise_tests PRIVATE
     api/plans_test.cpp
     api/threads_test.cpp
     backends/cpu/workspace_test.cpp
+    backends/gpu/runtime_test.cpp
     core/attention_test.cpp
     core/cpu_quota_test.cpp
     plan/batches_test.cpp

@@ -30,9 +30,9 @@ struct GpuVerdict {
 namespace {
 
 // Never destroyed, since the driver may be gone by then.
-cuda::CudaBackend& gpu() {
-    static auto* const backend = new cuda::CudaBackend;
-    return *backend;
+cuda::CudaBackend& backend() {
+    static auto* const made = new cuda::CudaBackend;
+    return *made;
 }
 
 // All in f16, which every peer takes, and with dense queries.
@@ -66,10 +66,10 @@ public:
                mirror_.copy(store.make(Format::f32, {1, outputs}, noise(2)), Access::read)};
     }
 
-    void run() { gpu().multiply(op_, {}); }
+    void run() { run_one(backend(), &op_); }
 
 private:
-    Mirror mirror_{gpu()};
+    Mirror mirror_{backend()};
     Matmul op_;
 };
 
@@ -108,15 +108,16 @@ public:
     }
 
     void run(const GpuSwitches& switches) {
-        gpu().tuning().warpgroups = switches.wgmma != 0;
-        gpu().run(resident_, {.techniques = {.block_mask = switches.block_mask != 0,
-                                             .decode_kernel = switches.decode_kernel != 0}});
+        backend().tuning().warpgroups = switches.wgmma != 0;
+        run_one(backend(), &resident_,
+                {.techniques = {.block_mask = switches.block_mask != 0,
+                                .decode_kernel = switches.decode_kernel != 0}});
     }
 
     // Some rows are held to float64, and all of them must have been written over the NaNs that were there.
     GpuVerdict judge() {
         constexpr int64_t kCheckedRows = 256;
-        gpu().wait();
+        backend().wait();
         mirror_.fetch();
         const Attention& op = work_.op;
         std::vector<float> values(op.value_size());
@@ -131,7 +132,7 @@ public:
 
 private:
     Workload work_;
-    Mirror mirror_{gpu()};
+    Mirror mirror_{backend()};
     Attention resident_;
 };
 

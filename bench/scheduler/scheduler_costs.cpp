@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <ctime>
 
+#include "backends/streams.h"
 #include "core/error.h"
 #include "measure/decoder.h"
 #include "measure/measure.h"
@@ -29,11 +30,9 @@ struct Costs {
 class Idle final : public Backend {
 public:
     std::string_view name() const override { return "idle"; }
-    Report run(const Attention& /*op*/, const RunOptions& /*options*/) override { return {}; }
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& /*op*/, const RunOptions& /*options*/) override {
         return nullptr;
     }
-    void multiply(const Matmul& /*op*/, const Threads& /*threads*/) override {}
     void compute(const Run& /*run*/) override {}
 };
 
@@ -93,7 +92,7 @@ private:
                 const double busy = busy_seconds();
                 costs[side].seconds.push_back(seconds_of([&] {
                     scheduler_.run(graphs[side]);
-                    gpu().wait();
+                    wait_for(gpu());
                 }));
                 costs[side].host_seconds.push_back(busy_seconds() - busy);
                 costs[side].bytes = gpu().traffic().bytes_copied - bytes;

@@ -1,5 +1,6 @@
 // The C API's buffers, copies, events and streams.
 #include "api/guard.h"
+#include "backends/streams.h"
 
 struct tilewise_event {
     std::unique_ptr<tilewise::Event> copy;
@@ -13,6 +14,10 @@ Device device_of(int32_t device) {
     if (device == TILEWISE_DEVICE_VULKAN) return Device::vulkan;
     if (device == TILEWISE_DEVICE_CUDA) return Device::cuda;
     reject("device: ", device, " is not a tilewise_device");
+}
+
+Streams& cuda_streams(const Scheduler& scheduler) {
+    return dynamic_cast<Streams&>(scheduler.usable(Device::cuda));
 }
 
 // make(scheduler, bytes) gives the memory.
@@ -95,15 +100,15 @@ void tilewise_event_destroy(tilewise_event* event) { delete event; }
 tilewise_status tilewise_cuda_wrap(tilewise_context* context, void* data, size_t size,
                                    tilewise_buffer** buffer) {
     return tilewise::create(context, size, buffer, [&](Scheduler& scheduler, int64_t bytes) {
-        return scheduler.usable(Device::cuda).wrap(static_cast<std::byte*>(data), bytes);
+        return tilewise::cuda_streams(scheduler).wrap(static_cast<std::byte*>(data), bytes);
     });
 }
 
 tilewise_status tilewise_cuda_set_stream(tilewise_context* context, void* stream) {
     return scheduled(context,
-                     [&](Scheduler& scheduler) { scheduler.usable(Device::cuda).set_stream(stream); });
+                     [&](Scheduler& scheduler) { tilewise::cuda_streams(scheduler).set_stream(stream); });
 }
 
 tilewise_status tilewise_cuda_wait(tilewise_context* context) {
-    return scheduled(context, [](Scheduler& scheduler) { scheduler.usable(Device::cuda).wait(); });
+    return scheduled(context, [](Scheduler& scheduler) { tilewise::cuda_streams(scheduler).wait(); });
 }

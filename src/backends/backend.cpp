@@ -9,15 +9,10 @@ int64_t Run::batch() const {
     return maximum;
 }
 
-void Backend::compute(const Run& run) {
-    for (Task& task : run.tasks) {
-        if (const auto* op = as<Attention>(task.op))
-            task.report = this->run(*op, {run.threads, task.techniques});
-        if (const auto* op = as<Append>(task.op)) append(*op, run.threads);
-        if (const auto* op = as<Merge>(task.op)) merge(*op, run.threads);
-        if (const auto* op = as<Matmul>(task.op)) multiply(*op, run.threads);
-        if (const auto* op = as<RowOp>(task.op)) apply(*op, run.threads);
-    }
+Report run_one(Backend& backend, OpRef op, const RunOptions& options) {
+    Task task{op, options.techniques};
+    backend.compute({.tasks = {&task, 1}, .threads = options.threads, .batch_hint = kNeverReplayed});
+    return task.report;
 }
 
 }  // namespace tilewise

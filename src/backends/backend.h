@@ -8,7 +8,7 @@
 
 #include "core/device_buffer.h"
 #include "core/ops/operation.h"
-#include "plan/cpu/plan.h"
+#include "plan/techniques.h"
 
 namespace tilewise {
 
@@ -27,13 +27,10 @@ struct Report {
     int64_t rows_redone = 0;   // in float64, because they came out non-finite
     int64_t matrix_tiles = 0;  // the prefill tiles that used a GPU's matrix instructions
 
-    static Report of_tiles(const Plan& plan) {
-        Report report{.kv_splits = std::ssize(plan.kv_splits)};
-        for (const Tile& tile : plan.tiles) {
-            ++(tile.kind == TileKind::decode ? report.decode_tiles : report.prefill_tiles);
-            report.split_tiles += tile.kv_splits > 1 ? 1 : 0;
-        }
-        return report;
+    void count_tile(TileKind kind, int64_t its_splits) {
+        ++(kind == TileKind::decode ? decode_tiles : prefill_tiles);
+        split_tiles += its_splits > 1 ? 1 : 0;
+        kv_splits += its_splits;
     }
 };
 
@@ -52,6 +49,9 @@ struct DeviceStatus {
 };
 
 constexpr int64_t kUnknownBatch = -1;
+
+// As a batch hint, it keeps a GPU from recording the run.
+constexpr int64_t kNeverReplayed = INT64_MAX;
 
 // Bytes that move between the host and a buffer.
 struct Transfer {
@@ -117,24 +117,13 @@ public:
         return std::make_unique<HostBuffer>(bytes);
     }
 
-    // Only CUDA has these: a buffer over the caller's memory, the caller's stream, and a
-    // wait for that stream, which throws InvalidArgument if the work met a wrong index.
-    virtual std::unique_ptr<DeviceBuffer> wrap(std::byte* /*data*/, int64_t /*bytes*/) { return nullptr; }
-    virtual void set_stream(void* /*stream*/) {}
-    virtual void wait() {}
-
-    // These may throw std::bad_alloc or a DeviceFailure, but only before they have written to host memory.
-    virtual Report run(const Attention& op, const RunOptions& options) = 0;
     virtual std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) = 0;
-    virtual void multiply(const Matmul& op, const Threads& threads) = 0;
 
-    // Core's definitions serve any back end that works in host memory.
-    virtual void append(const Append& op, const Threads& threads) { append_rows(op, threads); }
-    virtual void merge(const Merge& op, const Threads& threads) { merge_rows(op, threads); }
-    virtual void apply(const RowOp& op, const Threads& threads) { compute_rows(op, threads); }
-
-    // The scheduler's one call. By default, it makes those above.
-    virtual void compute(const Run& run);
+    // It may throw std::bad_alloc or a DeviceFailure, but only before it has written to host memory.
+    virtual void compute(const Run& run) = 0;
 };
+
+// One checked op, without the scheduler and without replay.
+Report run_one(Backend& backend, OpRef op, const RunOptions& options = {});
 
 }  // namespace tilewise

@@ -10,6 +10,9 @@
 
 namespace tilewise {
 
+// Of each kind of a GPU's scratch memory, this much is never given back.
+constexpr int64_t kKeptDeviceBytes = int64_t{256} << 20;
+
 // The end of a copy. This one has already come.
 class Event {
 public:

@@ -1,6 +1,7 @@
 // Scratch memory: a buffer that is kept between calls, and a way to cut it up.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -36,6 +37,25 @@ private:
 
     std::unique_ptr<std::byte, Free> memory_;
     int64_t capacity_ = 0;
+};
+
+// Says when memory that was kept from a peak should be given back: once it has been over `kept_bytes`, and
+// four times what was needed, for many uses in a row.
+class Surplus {
+public:
+    explicit Surplus(int64_t kept_bytes) : kept_bytes_(kept_bytes) {}
+
+    // After each use.
+    bool has_lasted(int64_t held_bytes, int64_t needed_bytes) {
+        constexpr int kMaxSparseUses = 64;
+        const bool is_sparse = held_bytes > std::max(kept_bytes_, 4 * needed_bytes);
+        sparse_uses_ = is_sparse ? sparse_uses_ % kMaxSparseUses + 1 : 0;
+        return sparse_uses_ == kMaxSparseUses;
+    }
+
+private:
+    int64_t kept_bytes_;
+    int sparse_uses_ = 0;
 };
 
 // Hands out uninitialized arrays, each on its own cache lines. Without memory it only measures, so that the

@@ -43,8 +43,8 @@ std::vector<Race> race_matmuls(Backend& cpu, Backend& gpu, const Threads& thread
         std::vector<double> gpu_times;
         for (const Tensor& weights : matrices) {
             const Matmul op{weights, slice(x, 2, 0, tokens), slice(out, 2, 0, tokens)};
-            cpu_times.push_back(seconds_of([&] { cpu.multiply(op, threads); }));
-            gpu_times.push_back(seconds_of([&] { gpu.multiply(op, threads); }));
+            cpu_times.push_back(seconds_of([&] { run_one(cpu, &op, {threads}); }));
+            gpu_times.push_back(seconds_of([&] { run_one(gpu, &op, {threads}); }));
         }
         // The first round compiles shaders and allocates.
         show(races.emplace_back(Race{tokens, median({cpu_times.begin() + 1, cpu_times.end()}),

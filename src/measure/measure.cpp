@@ -1,4 +1,5 @@
 #include "measure/measure.h"
+#include "backends/streams.h"
 
 #include <cstdio>
 #include <utility>
@@ -50,7 +51,7 @@ Measurement time_case(const Case& shape, Backend& backend, const RunOptions& opt
                       double seconds) {
     Workload work = make_workload(shape);
     Measurement result;
-    result.report = backend.run(work.op, options);
+    result.report = run_one(backend, &work.op, options);
     result.accuracy = measure_accuracy(work.op, kCheckedRows);
     result.correct = result.accuracy.within(tolerance(work.op));
 
@@ -73,9 +74,9 @@ Measurement time_case(const Case& shape, Backend& backend, const RunOptions& opt
         const double total = seconds_of([&] {
             for (const Attention& op : calls) {
                 check_description(op);
-                backend.run(op, {options.threads, techniques});
+                run_one(backend, &op, {options.threads, techniques});
             }
-            backend.wait();
+            wait_for(backend);
         });
         return total / static_cast<double>(layers.size());
     };

@@ -1,6 +1,6 @@
 #include "schedule/account.h"
 
-#include "backends/replay_policy.h"
+#include "backends/gpu/replay_cache.h"
 #include "core/error.h"
 #include "schedule/stats.h"
 
@@ -28,8 +28,9 @@ void account_for_op(const Settings& settings, const Task& task, const Decision& 
 
 std::string replay_rule(int64_t batch) {
     if (batch <= 1) return text("a batch of ", batch, " is replayed unless the graph keeps changing");
-    if (batch <= ReplayPolicy::kMaxTokens) return text("a batch of ", batch, " is replayed once it repeats");
-    return text("a batch of more than ", ReplayPolicy::kMaxTokens, " is never recorded");
+    if (batch <= gpu::ReplayCache::kMaxTokens)
+        return text("a batch of ", batch, " is replayed once it repeats");
+    return text("a batch of more than ", gpu::ReplayCache::kMaxTokens, " is never recorded");
 }
 
 void account_for_run(const Settings& settings, Device device, const Run& run, Traffic before, Traffic after) {

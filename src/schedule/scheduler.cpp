@@ -1,5 +1,6 @@
 #include "schedule/scheduler.h"
 
+#include "backends/streams.h"
 #include "core/error.h"
 #include "schedule/account.h"
 #include "schedule/host_copies.h"
@@ -62,7 +63,7 @@ std::vector<SavedTensor> save_overwritten_inputs(Backend& gpu, size_t ops, OpAt 
     std::vector<SavedTensor> saved;
     if (!streams) return saved;
     for (const Tensor* tensor : overwritten_inputs(ops, op_at)) {
-        if (saved.empty()) gpu.wait();  // the caller's own kernels may still be writing it
+        if (saved.empty()) wait_for(gpu);  // the caller's own kernels may still be writing it
         saved.emplace_back(*tensor);
     }
     return saved;
@@ -95,7 +96,7 @@ Backend& Scheduler::usable(Device device) const {
 }
 
 void Scheduler::wait_for(Device device) const {
-    if (const Placement* placement = placer_.find(device)) placement->backend->wait();
+    if (const Placement* placement = placer_.find(device)) tilewise::wait_for(*placement->backend);
 }
 
 void Scheduler::run_on_host(OpRef op, const Decision& decision) {

@@ -53,7 +53,7 @@ public:
         for (const int64_t tokens : {1, 3, 33}) {
             const Matmul op{weights, store_.make(like.x.format, {tokens, kInputs}, noise(2)),
                             store_.allocate(Format::f32, {tokens, kOutputs})};
-            if (!agrees(op.out, kTolerance, [&](Backend& backend) { backend.multiply(op, threads_); }))
+            if (!agrees(op.out, kTolerance, [&](Backend& backend) { run_one(backend, &op, {threads_}); }))
                 return refuse("the matmul", like.weights.format);
         }
         return {};
@@ -66,7 +66,7 @@ public:
                             .rotary_cos = store_.make(Format::f32, {5, 24}, noise(2)),
                             .rotary_sin = store_.make(Format::f32, {5, 24}, noise(3))};
             if (!agrees(op.k_cache, kCoarseTolerance,
-                        [&](Backend& backend) { backend.append(op, threads_); }))
+                        [&](Backend& backend) { run_one(backend, &op, {threads_}); }))
                 return refuse("the cache append", format);
         }
         return {};
@@ -77,14 +77,16 @@ public:
         for (const uint32_t seed : {1, 3, 5})
             op.parts.push_back({store_.make(like.out.format, {1, 3, 2, 64}, noise(seed)),
                                 store_.make(Format::f32, {1, 2, 3}, noise(seed + 1))});
-        if (agrees(op.out, kTolerance, [&](Backend& backend) { backend.merge(op, threads_); })) return {};
+        if (agrees(op.out, kTolerance, [&](Backend& backend) { run_one(backend, &op, {threads_}); }))
+            return {};
         return refuse("the merge", like.out.format);
     }
 
     Verdict examine(const RowOp& like) {
         const RowOp op{like.kind, store_.make(like.first.format, {3, 700}, noise(1)),
                        store_.make(Format::f32, {700}, noise(2)), store_.allocate(Format::f32, {3, 700})};
-        if (agrees(op.out, kTolerance, [&](Backend& backend) { backend.apply(op, threads_); })) return {};
+        if (agrees(op.out, kTolerance, [&](Backend& backend) { run_one(backend, &op, {threads_}); }))
+            return {};
         return refuse("a norm, sum or gate", like.first.format);
     }
 
@@ -131,7 +133,7 @@ private:
                            .rules = {.causal = true}};
         const bool is_precise = like.q.format == Format::f32 && like.out.format == Format::f32;
         return agrees(op.out, is_precise ? kTolerance : kCoarseTolerance, [&](Backend& backend) {
-            backend.run(op, {threads_, techniques});
+            run_one(backend, &op, {threads_, techniques});
         });
     }
 

@@ -1,7 +1,7 @@
 // Counts for the whole process, which it adds to the stats file as it goes.
 #pragma once
 
-#include "plan/cpu/plan.h"
+#include "plan/techniques.h"
 #include "schedule/settings.h"
 
 namespace tilewise {

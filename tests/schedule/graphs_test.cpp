@@ -5,6 +5,7 @@
 #include <map>
 
 #include "backends/reference/reference_backend.h"
+#include "backends/streams.h"
 #include "core/error.h"
 #include "measure/decoder.h"
 #include "measure/mirror.h"
@@ -18,7 +19,7 @@ namespace {
 using measure::Decoder;
 
 // A real back end that refuses the ops that are meant for another, and can be made to fail.
-class Steered final : public Backend {
+class Steered final : public Backend, public Streams {
 public:
     Steered(Placement real, const std::map<OpRef, Device>& wishes)
         : real_(std::move(real)), wishes_(wishes) {}
@@ -27,7 +28,9 @@ public:
     DeviceStatus status() const override { return real_.backend->status(); }
     Traffic traffic() const override { return real_.backend->traffic(); }
     std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) override { return real_.backend->allocate(bytes); }
-    void wait() override { real_.backend->wait(); }
+    std::unique_ptr<DeviceBuffer> wrap(std::byte* /*data*/, int64_t /*bytes*/) override { return nullptr; }
+    void set_stream(void* /*stream*/) override {}
+    void wait() override { wait_for(*real_.backend); }
     std::optional<std::string> why_not(OpRef op) override {
         if (wishes_.contains(op) && wishes_.at(op) != real_.device) return "it is meant for another";
         return real_.backend->why_not(op);
@@ -37,14 +40,8 @@ public:
         real_.backend->compute(run);
         ops += std::ssize(run.tasks);
     }
-    Report run(const Attention& /*op*/, const RunOptions& /*options*/) override {
-        throw std::logic_error("not by compute");
-    }
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& /*op*/, const RunOptions& /*options*/) override {
         return nullptr;
-    }
-    void multiply(const Matmul& /*op*/, const Threads& /*threads*/) override {
-        throw std::logic_error("not by compute");
     }
 
     int64_t runs = 0;
@@ -71,8 +68,8 @@ double distance(const Tensor& found, const Tensor& expected) {
 
 void run_in_float64(const std::vector<Operation>& ops) {
     for (const Operation& op : ops) {
-        Task task{ref_to(op)};
-        ReferenceBackend().compute({.tasks = {&task, 1}});
+        ReferenceBackend reference;
+        run_one(reference, ref_to(op));
     }
 }
 

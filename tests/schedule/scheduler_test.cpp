@@ -5,7 +5,6 @@
 
 #include <fstream>
 
-#include "backends/replay_policy.h"
 #include "core/error.h"
 #include "measure/break_even.h"
 #include "schedule/host_copies.h"
@@ -25,11 +24,9 @@ public:
             return "only a head size of 64";
         return std::nullopt;
     }
-    Report run(const Attention& /*op*/, const RunOptions& /*options*/) override { return {}; }
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& /*op*/, const RunOptions& /*options*/) override {
         return nullptr;
     }
-    void multiply(const Matmul& /*op*/, const Threads& /*threads*/) override {}
     void compute(const Run& run) override {
         hints.push_back(run.batch_hint);
         if (is_full) throw DeviceOutOfMemory("it is full");
@@ -178,26 +175,6 @@ TEST_F(Placing, ARefusedOpGoesOnToTheNextBackEndOrGivesEveryReason) {
     EXPECT_THAT([&] { scheduler_->run(&problem.op); },
                 testing::ThrowsMessage<Unsupported>(
                     HasSubstr("picky: only a head size of 64; cpu: not allowed by TILEWISE_DEVICES")));
-}
-
-TEST(ReplayPolicy, RecordsOneTokenAtOnceAFewOnceTheyRepeatAndMoreNever) {
-    using enum Launching;
-    ReplayPolicy policy;
-    EXPECT_EQ(policy.choose(0, 1, false), record);
-    EXPECT_EQ(policy.choose(1, 1, true), replay);
-    EXPECT_EQ(policy.choose(8, 2, false), direct);
-    EXPECT_EQ(policy.choose(8, 2, false), record);
-    for (const bool is_recorded : {false, false, true}) EXPECT_EQ(policy.choose(9, 2, is_recorded), direct);
-}
-
-TEST(ReplayPolicy, LaunchesDirectlyWhileTheGraphKeepsChangingAndThenRecovers) {
-    using enum Launching;
-    ReplayPolicy policy;
-    for (uint64_t graph = 1; graph < 20; ++graph)
-        EXPECT_EQ(policy.choose(1, graph, false), graph <= 4 ? record : direct);
-    EXPECT_EQ(policy.choose(1, 19, false), record);
-    EXPECT_EQ(policy.choose(1, 19, true), replay);
-    EXPECT_EQ(policy.choose(1, 20, false), record);
 }
 
 TEST(BreakEven, IsWhereTheGpuStartsToWinForGood) {

@@ -89,7 +89,7 @@ Report BackendTest::run(const Attention& op, int threads, Techniques techniques)
     check_description(op);
     check_memory(op);
     EXPECT_EQ(backend_->why_not(&op), std::nullopt);
-    return backend_->run(op, options_for(threads, techniques));
+    return run_one(*backend_, &op, options_for(threads, techniques));
 }
 
 }  // namespace tilewise::test

@@ -15,9 +15,9 @@ public:
         : Mirrored(std::make_unique<cuda::CudaBackend>(
               cuda::Tuning{.warpgroups = warpgroups, .always_counts = true})) {}
 
-    Report run(const Attention& op, const RunOptions& options) override {
-        plan_for(options);
-        return Mirrored::run(op, options);
+    void compute(const Run& run) override {
+        plan_for({run.threads});
+        Mirrored::compute(run);
     }
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) override {
         plan_for(options);
@@ -27,7 +27,7 @@ public:
 protected:
     Operation on_device(OpRef op, measure::Mirror& mirror) override {
         const auto place = [&](std::string_view, Tensor& tensor, Access access = Access::read) {
-            if (is_emulated() && is_aligned(tensor)) {
+            if (is_emulated() && gpu::is_aligned(tensor)) {
                 tensor.buffer = &marker_;
             } else {
                 tensor = mirror.copy(tensor, access);

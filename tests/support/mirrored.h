@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include "backends/streams.h"
 #include "measure/mirror.h"
 
 namespace tilewise::test {
@@ -14,25 +15,14 @@ public:
     std::string_view name() const override { return inner_->name(); }
     Traffic traffic() const override { return inner_->traffic(); }
 
-    Report run(const Attention& op, const RunOptions& options) override {
-        Report report;
-        with_copy(op, [&](const Attention& copy) { report = inner_->run(copy, options); });
-        return report;
-    }
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) override {
         return std::make_unique<MirroredPlan>(*this, op, options);
     }
-    void multiply(const Matmul& op, const Threads& threads) override {
-        with_copy(op, [&](const Matmul& copy) { inner_->multiply(copy, threads); });
-    }
-    void append(const Append& op, const Threads& threads) override {
-        with_copy(op, [&](const Append& copy) { inner_->append(copy, threads); });
-    }
-    void merge(const Merge& op, const Threads& threads) override {
-        with_copy(op, [&](const Merge& copy) { inner_->merge(copy, threads); });
-    }
-    void apply(const RowOp& op, const Threads& threads) override {
-        with_copy(op, [&](const RowOp& copy) { inner_->apply(copy, threads); });
+    void compute(const Run& run) override {
+        for (Task& task : run.tasks)
+            with_copy(task.op, [&](OpRef copy) {
+                task.report = run_one(*inner_, copy, {run.threads, task.techniques});
+            });
     }
 
 protected:
@@ -50,7 +40,8 @@ private:
         void refit(const Attention& op) override { plan->refit(op); }
         Report run(const Attention& op, const Threads& threads, std::byte* workspace) override {
             Report report;
-            owner.with_copy(op, [&](const Attention& copy) { report = plan->run(copy, threads, workspace); });
+            owner.with_copy(
+                &op, [&](OpRef copy) { report = plan->run(*as<Attention>(copy), threads, workspace); });
             return report;
         }
 
@@ -59,13 +50,13 @@ private:
         std::unique_ptr<BackendPlan> plan;
     };
 
-    template <class AnyOp, class Use>
-    void with_copy(const AnyOp& op, Use use) {
+    template <class Use>
+    void with_copy(OpRef op, Use use) {
         measure::Mirror mirror(*inner_);
-        const AnyOp copy = std::get<AnyOp>(on_device(&op, mirror));
-        EXPECT_EQ(inner_->why_not(&copy), std::nullopt);
-        use(copy);
-        inner_->wait();
+        const Operation copy = on_device(op, mirror);
+        EXPECT_EQ(inner_->why_not(ref_to(copy)), std::nullopt);
+        use(ref_to(copy));
+        wait_for(*inner_);
         mirror.fetch();
     }
 };

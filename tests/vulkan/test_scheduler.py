@@ -33,6 +33,7 @@ def test_explain_gives_the_device_the_copies_and_the_reasons(tilewise, both):
     offloaded = tilewise(*CASE, **both).stdout
     assert "on vulkan, because the batch reaches 32 tokens" in offloaded
     assert f"{128 * 512} of visible keys" in offloaded
+    assert "Launch   the prefill kernel" in offloaded
     assert "on cpu, because the batch hint is under 32" in tilewise(*CASE, "--batch-hint", 1, **both).stdout
 
 

@@ -11,9 +11,8 @@ public:
         : kernels_(kernels), scratch_(std::in_place, kernels) {}
 
     std::string_view name() const override { return "cpu"; }
-    Report run(const Attention& op, const RunOptions& options) override;
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) override;
-    void multiply(const Matmul& op, const Threads& threads) override;
+    void compute(const Run& run) override;
 
 private:
     // What is kept between calls.
@@ -24,9 +23,10 @@ private:
         MatmulDriver matmul;
         ScratchBuffer workspace;
         int64_t peak_bytes = 0;
-        int small_calls = 0;
+        Surplus surplus{int64_t{32} << 20};
     };
 
+    Report attend(const Attention& op, const RunOptions& options);
     void note_scratch(int64_t bytes);
 
     const KernelSet& kernels_;

@@ -155,7 +155,8 @@ Report CpuPlan::run(const Attention& op, const Threads& threads, std::byte* work
     threads.parallel_for(plan_.workers(), [&](int worker) { redone += run_kv_splits(op, worker); });
     redone += merge_splits(op, threads);
 
-    Report report = Report::of_tiles(plan_);
+    Report report;
+    for (const Tile& tile : plan_.tiles) report.count_tile(tile.kind, tile.kv_splits);
     report.blocks = plan_.blocks;
     report.rows_redone = redone;
     return report;

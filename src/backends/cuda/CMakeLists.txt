@@ -30,23 +30,17 @@ set_source_files_properties(${generated}/embedded_modules.cpp PROPERTIES OBJECT_
 
 add_library(tilewise_cuda STATIC
     ${generated}/embedded_modules.cpp
-    append.cpp
     attention.cpp
     cuda_backend.cpp
     driver.cpp
     fault_log.cpp
     gpu.cpp
     held_buffer.cpp
-    host_cache.cpp
     kernel_table.cpp
     launches.cpp
-    marking.cpp
     memory.cpp
-    merge.cpp
-    matmul.cpp
+    ops.cpp
     queue.cpp
-    rows.cpp
-    staging.cpp
     tile_choice.cpp
     views.cpp
     workspace.cpp

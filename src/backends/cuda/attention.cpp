@@ -1,191 +1,172 @@
-#include "backends/cuda/attention.h"
-
-#include "backends/cuda/host_cache.h"
-#include "backends/gpu_backend.h"
+// Launches attention, and the pass that builds its block mask.
+#include "backends/cuda/held_buffer.h"
+#include "backends/cuda/views.h"
 
 namespace tilewise::cuda {
 namespace {
 
-// A host mask goes without what lies past the longest sequence, if the host knows how long that is.
-Tensor needed_mask(const Attention& op) {
-    Tensor mask = *op.mask;
-    if (mask.buffer != nullptr || op.has_device_indices()) return mask;
-    mask = slice(mask, 2, 0, std::min(mask.shape[2], op.max_queries()));
-    return slice(mask, 3, 0, std::min(mask.shape[3], op.most_keys()));
+// For the tokens and query blocks of one launch.
+jobs::Marks shape_of_marks(const Tensor& mask, const Tiling& tiling) {
+    const int64_t tokens = std::min<int64_t>(mask.shape[2], tiling.max_queries);
+    return {.batches = narrow(mask.shape[0]),
+            .heads = narrow(mask.shape[1]),
+            .q_block_count = narrow(ceil_div(tokens, tiling.q_block_tokens)),
+            .token_count = narrow(tokens),
+            .blocks = narrow(ceil_div(mask.shape[3], kBlockKeys)),
+            .q_block_tokens = tiling.q_block_tokens};
 }
 
-class Encoder {
-public:
-    Encoder(const Attention& op, const AttentionSetup& setup, Queue& queue)
-        : op_(op), setup_(setup), queue_(queue), out_(queue, op.out), lse_(queue, op.lse) {
-        describe_mask();
-        describe_cache();
-        describe_rows();
+int64_t q_block_bytes(const jobs::Marks& marks) {
+    return marks.count(marks.q_block_count) * static_cast<int64_t>(sizeof(jobs::BlockKeys));
+}
+
+int64_t bytes_of(const jobs::Marks& marks) {
+    return round_up(q_block_bytes(marks) + marks.count(marks.token_count) * 8, kChunkBytes);
+}
+
+jobs::Marks placed_at(jobs::Marks marks, std::byte* memory) {
+    marks.q_blocks = reinterpret_cast<jobs::BlockKeys*>(memory);
+    marks.tokens = reinterpret_cast<uint64_t*>(memory + q_block_bytes(marks));
+    return marks;
+}
+
+// Lengths on the device are read whenever the pass runs, unless it runs ahead: then a row is as long as the
+// mask.
+void launch_marking(const Attention& op, const jobs::Marks& marks, bool is_ahead, Queue& queue) {
+    jobs::Marking job{view_of(op.mask), marks, op.mask_floor()};
+    job.fault = queue.fault_sink();
+    if (job.mask.size == 1) {
+        // Its one value stands for every key.
+        job.mask.size = kBlockKeys;
+        job.mask.alignment = 0;
     }
-
-    const jobs::Counts* start_counting() {
-        counts_ = queue_.staging().take(sizeof(jobs::Counts));
-        *reinterpret_cast<jobs::Counts*>(counts_.host) = {};
-        queue_.uploads().add(counts_, sizeof(jobs::Counts));
-        job_.counts = reinterpret_cast<jobs::Counts*>(counts_.device);
-        return reinterpret_cast<const jobs::Counts*>(counts_.host);
+    if (!op.key_sequences.are_on_device()) {
+        job.longest = narrow(op.most_keys());
+    } else if (is_ahead) {
+        job.longest = job.mask.size;
+    } else {
+        job.batches = narrow(op.batches());
+        job.keys = input_sequences(queue, op.key_sequences, op.k);
     }
+    queue.launch({"mark"}, job, ceil_div(marks.count(marks.q_block_count), kOpThreads / kLanes));
+    if (job.floor > -kInfinity) queue.launch({"mark", "reveal"}, job, marks.rows());
+}
 
-    void launch(const AttentionLaunch& planned) {
-        const auto& [tile, grid] = planned;
-        job_.tiling = grid.tiling;
-        job_.max_kv_splits = narrow(grid.max_kv_splits);
-        job_.max_partial_states = narrow(grid.max_partial_states);
-        job_.slices = tile.shape.slices;
-        job_.pairs_rows = tile.pairs_rows ? 1 : 0;
-        job_.tile_bytes = tile.tile_bytes;
-        job_.scales_offset = tile.scales_offset;
-
-        const int64_t state_bytes =
-            grid.max_partial_states * grid.tiling.q_block_tokens * grid.tiling.group_heads * tile.state_bytes;
-        job_.marks = is_marked() ? held_or_new_marks(grid.tiling) : jobs::Marks{};
-        const bool must_mark = is_marked() && job_.marks.q_blocks == nullptr;
-        Workspace& workspace = queue_.workspace();
-        job_.states = workspace.scratch(state_bytes + (must_mark ? marks_bytes(job_.marks) : 0));
-        job_.tickets = workspace.tickets(1 + grid.max_partial_states);
-        job_.fault = queue_.fault_sink();
-        if (must_mark)
-            job_.marks =
-                mark(queue_, marking_for(queue_, op_, *mask_, false), job_.marks, job_.states + state_bytes);
-        queue_.launch(tile.kernel, job_, grid.max_kv_splits, setup_.gpu.processors);
+// Null unless the block mask was built ahead in this shape.
+std::byte* find_marks(const gpu::BlockMask* block_mask, const jobs::Marks& shape) {
+    if (block_mask == nullptr) return nullptr;
+    for (const auto& [data, q_block_tokens, tokens] : block_mask->marks) {
+        if (q_block_tokens == shape.q_block_tokens && tokens == shape.token_count) return data;
     }
+    return nullptr;
+}
 
-    void deliver() {
-        out_.deliver(op_.batches(), std::bind_front(written_out, std::cref(op_)));
-        lse_.deliver(op_.batches(), std::bind_front(written_lse, std::cref(op_)));
-        if (job_.counts != nullptr) queue_.downloads().add(counts_, sizeof(jobs::Counts));
-    }
+jobs::Attention describe(const Attention& op, Queue& queue) {
+    const auto reach = [&](int axis) {
+        return op.mask && op.mask->shape[axis] != 1 ? narrow(op.mask->shape[axis]) : INT32_MAX;
+    };
+    const auto all_keys = [&](int64_t batch) { return KeyRange{0, op.keys(batch)}; };
+    return {.q = view_of(op.q),
+            .qv = view_of(op.qv),
+            .k = view_of(op.k),
+            .v = view_of(op.v),
+            .out = view_of(op.out),
+            .lse = view_of(op.lse),
+            .mask = op.mask && !op.mask->empty() ? view_of(op.mask) : jobs::View{},
+            .mask_scales = view_of(op.mask_scales),
+            .slopes = view_of(op.alibi_slopes),
+            .sinks = view_of(op.sinks),
+            .q_descales = view_of(op.q_descales),
+            .k_descales = view_of(op.k_descales),
+            .v_descales = view_of(op.v_descales),
+            .queries = input_sequences(queue, op.query_sequences, op.q),
+            .keys = input_sequences(queue, op.key_sequences, op.k, op.batches(), all_keys),
+            .first_positions = input_indices(queue, op.first_positions),
+            .rules = op.rules,
+            .batches = narrow(op.batches()),
+            .heads = narrow(op.heads()),
+            .group_size = narrow(op.group_size()),
+            .mask_tokens = reach(2),
+            .mask_keys = reach(3),
+            .has_mask_for_each_head = has_mask_for_each_head(op) ? 1 : 0,
+            .scale = static_cast<float>(op.score_scale()),
+            .softcap = op.softcap,
+            .fault = queue.fault_sink()};
+}
 
-private:
-    bool is_marked() const { return mask_ && setup_.techniques.block_mask; }
+void launch_tiles(const Attention& op, jobs::Attention& job, const AttentionLaunch& planned, bool is_marked,
+                  const gpu::BlockMask* block_mask, Queue& queue) {
+    const auto& [tile, grid] = planned;
+    job.tiling = grid.tiling;
+    job.max_kv_splits = narrow(grid.max_kv_splits);
+    job.max_partial_states = narrow(grid.max_partial_states);
+    job.slices = tile.shape.slices;
+    job.pairs_rows = tile.pairs_rows ? 1 : 0;
+    job.tile_bytes = tile.tile_bytes;
+    job.scales_offset = tile.scales_offset;
 
-    jobs::Marks held_or_new_marks(const Tiling& tiling) const {
-        const jobs::Marks wanted = marks_for(*mask_, tiling);
-        if (setup_.held_mask == nullptr) return wanted;
-        const auto q_blocks = [](const jobs::Marks& marks) {
-            return std::pair(marks.q_block_tokens, marks.token_count);
-        };
-        const auto found = std::ranges::find(setup_.held_mask->marks, q_blocks(wanted), q_blocks);
-        return found != setup_.held_mask->marks.end() ? *found : wanted;
-    }
-
-    void describe_mask() {
-        const auto reach = [&](int axis) {
-            return op_.mask && op_.mask->shape[axis] != 1 ? narrow(op_.mask->shape[axis]) : INT32_MAX;
-        };
-        job_.mask_tokens = reach(2);
-        job_.mask_keys = reach(3);
-        if (!op_.mask) return;
-        job_.has_mask_for_each_head = op_.mask->shape[1] > 1 ? 1 : 0;
-        const Tensor mask =
-            setup_.held_mask != nullptr ? setup_.held_mask->mask : on_device(queue_, needed_mask(op_));
-        if (mask.empty()) return;
-        mask_ = mask;
-        job_.mask = view_of(mask);
-    }
-
-    void describe_cache() {
-        if (op_.k.buffer != nullptr) {
-            job_.k = view_of(op_.k);
-            job_.v = view_of(op_.v);
-            job_.keys = input_sequences(queue_, op_.key_sequences, op_.k, op_.batches(), [&](int64_t batch) {
-                return KeyRange{0, op_.keys(batch)};
-            });
-        } else if (!is_marked()) {
-            upload_visible_keys(op_, nullptr, queue_, job_);
-        } else if (setup_.held_mask != nullptr && setup_.held_mask->shown) {
-            upload_visible_keys(op_, &*setup_.held_mask->shown, queue_, job_);
-        } else {
-            const ShownKeys shown(queue_, op_, *mask_);
-            upload_visible_keys(op_, &shown, queue_, job_);
-        }
-    }
-
-    void describe_rows() {
-        job_.q = input_view(queue_, op_.q);
-        job_.qv = input_view(queue_, op_.qv);
-        job_.mask_scales = input_view(queue_, op_.mask_scales);
-        job_.slopes = input_view(queue_, op_.alibi_slopes);
-        job_.sinks = input_view(queue_, op_.sinks);
-        job_.q_descales = input_view(queue_, op_.q_descales);
-        job_.k_descales = input_view(queue_, op_.k_descales);
-        job_.v_descales = input_view(queue_, op_.v_descales);
-        job_.queries = input_sequences(queue_, op_.query_sequences, op_.q);
-        job_.first_positions = input_indices(queue_, op_.first_positions);
-        job_.out = out_.view();
-        job_.lse = lse_.view();
-        job_.rules = op_.rules;
-        job_.batches = narrow(op_.batches());
-        job_.heads = narrow(op_.heads());
-        job_.group_size = narrow(op_.group_size());
-        job_.scale = static_cast<float>(op_.score_scale());
-        job_.softcap = op_.softcap;
-    }
-
-    const Attention& op_;
-    const AttentionSetup& setup_;
-    Queue& queue_;
-    Output out_, lse_;
-    std::optional<Tensor> mask_;  // on the device
-    Place counts_;
-    jobs::Attention job_ = jobs::Attention();
-};
+    const int64_t state_bytes =
+        grid.max_partial_states * grid.tiling.q_block_tokens * grid.tiling.group_heads * tile.state_bytes;
+    const jobs::Marks shape = is_marked ? shape_of_marks(*op.mask, grid.tiling) : jobs::Marks{};
+    std::byte* marks = find_marks(block_mask, shape);
+    const bool must_mark = is_marked && marks == nullptr;
+    job.states = queue.workspace().scratch(state_bytes + (must_mark ? bytes_of(shape) : 0));
+    job.tickets = queue.workspace().tickets(1 + grid.max_partial_states);
+    if (is_marked) job.marks = placed_at(shape, must_mark ? job.states + state_bytes : marks);
+    if (must_mark) launch_marking(op, job.marks, false, queue);
+    queue.launch(tile.kernel, job, grid.max_kv_splits, grid.tiling.processors);
+}
 
 }  // namespace
 
-Report Tally::report() const {
-    if (counts == nullptr) return {};
-    return {.blocks = {counts->empty, counts->full, counts->partial},
-            .decode_tiles = counts->decode_tiles,
-            .prefill_tiles = counts->prefill_tiles,
-            .split_tiles = counts->split_tiles,
-            .kv_splits = counts->kv_splits,
-            .matrix_tiles = prefill_tiles_use_matrices ? counts->prefill_tiles : 0};
+void Queue::mark(const Attention& op, const RunOptions& options, const gpu::Reserve& reserve,
+                 gpu::BlockMask& block_mask) {
+    for (const AttentionLaunch& planned : plan_attention(op, traits_of(tuning_), options.techniques)) {
+        const jobs::Marks shape = shape_of_marks(*op.mask, planned.grid.tiling);
+        const gpu::Place place = reserve(bytes_of(shape));
+        block_mask.marks.push_back({place.device, shape.q_block_tokens, shape.token_count});
+        launch_marking(op, placed_at(shape, place.device), true, *this);
+        if (is_on_device(op.k)) continue;
+
+        const auto* keys = reinterpret_cast<const jobs::BlockKeys*>(download(place, q_block_bytes(shape)));
+        drain();
+        if (!block_mask.shown) block_mask.shown.emplace(shape.batches, shape.blocks);
+        const int64_t count = shape.count(shape.q_block_count);
+        for (int64_t index = 0; index < count; ++index)
+            block_mask.shown->add(index / (count / shape.batches), index % shape.blocks,
+                                  keys[index].seen_by_any);
+    }
 }
 
-Tally encode(const Attention& op, const AttentionSetup& setup, bool must_count, Queue& queue) {
-    const std::vector<AttentionLaunch> launches = plan_attention(op, setup.gpu, setup.techniques);
-    if (launches.empty()) return {};
-    if (setup.held_mask != nullptr) {
-        for (const SharedMemory& memory : setup.held_mask->memory) queue.workspace().use(memory);
+void Queue::launch(const Attention& op, const RunOptions& options, const gpu::BlockMask* block_mask,
+                   Report& report) {
+    const std::vector<AttentionLaunch> launches = plan_attention(op, traits_of(tuning_), options.techniques);
+    if (launches.empty()) return;
+    if (block_mask != nullptr) {
+        for (const auto& buffer : block_mask->memory)
+            workspace_->use(static_cast<HeldBuffer&>(*buffer).owned());
     }
-    Encoder encoder(op, setup, queue);
-    const Tally tally{must_count || queue.staging().taken() > 0 ? encoder.start_counting() : nullptr,
-                      launches.back().tile.kernel.width > 0};
-    for (const AttentionLaunch& launch : launches) encoder.launch(launch);
-    encoder.deliver();
-    return tally;
-}
+    jobs::Attention job = describe(op, *this);
 
-HeldMask hold_mask(const Attention& op, const AttentionSetup& setup, Queue& queue) {
-    queue.require_no_capture();
-    HeldMask held{needed_mask(op)};
-    if (held.mask.empty()) return held;
-    const auto allocate = [&](int64_t bytes) {
-        return held.memory.emplace_back(std::make_shared<Memory>(device_memory(bytes)))->get();
-    };
-    if (held.mask.buffer == nullptr) {
-        const Staged staged(queue.staging(), held.mask);
-        copy_tensor(held.mask, staged.host);
-        held.mask = staged.device;
-        held.mask.data = allocate(staged.bytes());
-        queue.uploads().add_alone({staged.host.data, held.mask.data}, staged.bytes());
+    // Counting makes the call wait, so it is done only where that would wait anyway.
+    std::optional<gpu::Place> counted;
+    if (tuning_.always_counts || uses_host()) {
+        counted = staging_.take(sizeof(jobs::Counts));
+        std::fill_n(upload(*counted, sizeof(jobs::Counts)), sizeof(jobs::Counts), std::byte{});
+        job.counts = reinterpret_cast<jobs::Counts*>(counted->device);
     }
-    if (!setup.techniques.block_mask) return held;
-    for (const AttentionLaunch& launch : plan_attention(op, setup.gpu, setup.techniques)) {
-        const jobs::Marks shape = marks_for(held.mask, launch.grid.tiling);
-        held.marks.push_back(
-            mark(queue, marking_for(queue, op, held.mask, true), shape, allocate(marks_bytes(shape))));
-    }
-    if (op.k.buffer == nullptr) held.shown.emplace(queue, op, held.mask);
-    // The plan may run on another stream.
-    queue.drain();
-    return held;
+    for (const AttentionLaunch& planned : launches)
+        launch_tiles(op, job, planned, needs_block_mask(op, options.techniques), block_mask, *this);
+    if (!counted) return;
+    when_finished([&report, uses_matrices = launches.back().grid.shape.uses_matrices,
+                   counts = reinterpret_cast<const jobs::Counts*>(download(*counted, sizeof(jobs::Counts)))] {
+        report = {.blocks = {counts->empty, counts->full, counts->partial},
+                  .decode_tiles = counts->decode_tiles,
+                  .prefill_tiles = counts->prefill_tiles,
+                  .split_tiles = counts->split_tiles,
+                  .kv_splits = counts->kv_splits,
+                  .matrix_tiles = uses_matrices ? counts->prefill_tiles : 0};
+    });
 }
 
 }  // namespace tilewise::cuda

@@ -2,9 +2,8 @@
 
 #include <cstdlib>
 
-#include "backends/cuda/attention.h"
 #include "backends/cuda/held_buffer.h"
-#include "backends/cuda/ops.h"
+#include "backends/cuda/queue.h"
 #include "core/error.h"
 
 namespace tilewise::cuda {
@@ -29,16 +28,14 @@ std::optional<std::string> why_not_this(const Attention& op) {
 }
 
 std::optional<std::string> why_not_this(const Append& op) {
-    if (op.v_cache && is_on_device(op.k_cache) != is_on_device(op.v_cache))
-        return "k_cache and v_cache must both be in host memory, or both on the device";
-    return why_not_placed(&op, {{"k_cache", op.k_cache}});
+    return why_not_placed(&op, {{"k_cache", op.k_cache}, {"v_cache", op.v_cache}});
 }
 
 std::optional<std::string> why_not_this(const Matmul& op) {
     return why_not_placed(&op, {{"weights", op.weights}});
 }
-std::optional<std::string> why_not_this(const Merge& /*op*/) { return std::nullopt; }
-std::optional<std::string> why_not_this(const RowOp& /*op*/) { return std::nullopt; }
+
+std::optional<std::string> why_not_this(const auto& /*op*/) { return std::nullopt; }
 
 bool touches_buffers(OpRef op) {
     bool found = false;
@@ -61,10 +58,9 @@ CudaBackend::CudaBackend(Tuning tuning) : tuning_(tuning) {
 
 CudaBackend::~CudaBackend() = default;
 
-template <class Use>
-void CudaBackend::with_queue(bool touches_buffers, Use use) {
+void CudaBackend::with_queue(bool touches_buffers, const std::function<void(gpu::Encoder&)>& use) {
     const Current current;
-    if (!queue_) queue_ = std::make_unique<Queue>(traffic_);
+    if (!queue_) queue_ = std::make_unique<Queue>(tuning_, traffic_);
     if (touches_buffers) queue_->require_no_fault();
     queue_->open(touches_buffers ? static_cast<CUstream>(stream_) : Gpu::own_stream());
     try {
@@ -76,42 +72,15 @@ void CudaBackend::with_queue(bool touches_buffers, Use use) {
     }
 }
 
-// The device deals its KV splits from the live lengths, so all that is worth holding is the marked mask.
-class CudaBackend::HeldPlan final : public BackendPlan {
-public:
-    HeldPlan(CudaBackend& backend, const Attention& op, Techniques techniques)
-        : backend_(backend), setup_(backend.setup_for(techniques)) {
-        if (!op.mask) return;
-        backend_.with_queue(touches_buffers(&op), [&](Queue& queue) {
-            mask_ = hold_mask(op, setup_, queue);
-            queue.finish();
-        });
-        setup_.held_mask = &mask_;
-    }
+void CudaBackend::with_encoder(std::span<const Task> tasks, const std::function<void(gpu::Encoder&)>& use) {
+    with_queue(std::ranges::any_of(tasks, touches_buffers, &Task::op), use);
+}
 
-    int64_t workspace_bytes() const override { return 0; }
-    void refit(const Attention& /*op*/) override {}
-    Report run(const Attention& op, const Threads& /*threads*/, std::byte* /*workspace*/) override {
-        Tally tally;
-        backend_.with_queue(touches_buffers(&op), [&](Queue& queue) {
-            queue.begin(&op);
-            tally = encode(op, setup_, backend_.tuning_.always_counts, queue);
-            queue.finish();
-        });
-        return tally.report();
-    }
-
-private:
-    CudaBackend& backend_;
-    AttentionSetup setup_;
-    HeldMask mask_;
-};
-
-AttentionSetup CudaBackend::setup_for(Techniques techniques) const {
-    const Gpu& gpu = Gpu::get();
-    return {{tuning_.processors > 0 ? tuning_.processors : gpu.processors, gpu.shared_bytes,
-             gpu.capability == 90 && tuning_.warpgroups.value_or(false)},
-            techniques};
+std::vector<Grid> CudaBackend::plan(const Attention& op, const RunOptions& options) const {
+    std::vector<Grid> grids;
+    for (const AttentionLaunch& launch : plan_attention(op, traits_of(tuning_), options.techniques))
+        grids.push_back(launch.grid);
+    return grids;
 }
 
 DeviceStatus CudaBackend::status() const {
@@ -140,41 +109,10 @@ void CudaBackend::set_stream(void* stream) {
 }
 
 void CudaBackend::wait() {
-    with_queue(true, [](Queue& queue) {
-        queue.drain();
-        queue.require_no_fault();
+    with_queue(true, [](gpu::Encoder& encoder) {
+        encoder.drain();
+        encoder.finish();
     });
-}
-
-std::unique_ptr<BackendPlan> CudaBackend::plan_ahead(const Attention& op, const RunOptions& options) {
-    return std::make_unique<HeldPlan>(*this, op, options.techniques);
-}
-
-void CudaBackend::compute(const Run& run) {
-    std::vector<Tally> tallies(run.tasks.size());
-    with_queue(std::ranges::any_of(run.tasks, touches_buffers, &Task::op), [&](Queue& queue) {
-        for (const Transfer& transfer : run.uploads) queue.upload(transfer);
-        for (size_t index = 0; index < run.tasks.size(); ++index) {
-            const Task& task = run.tasks[index];
-            queue.begin(task.op, run.tasks.size() > 1 ? std::optional(index) : std::nullopt);
-            std::visit(
-                [&]<class Kind>(const Kind* op) {
-                    if constexpr (std::same_as<Kind, Attention>) {
-                        tallies[index] =
-                            encode(*op, setup_for(task.techniques), tuning_.always_counts, queue);
-                    } else {
-                        encode(*op, queue);
-                    }
-                },
-                task.op);
-            queue.pace();
-        }
-        for (const Transfer& transfer : run.downloads) queue.download(transfer);
-        // One op is launched sooner without a graph.
-        queue.finish(run.tasks.size() > 1 ? std::optional(run.batch()) : std::nullopt);
-    });
-    for (size_t index = 0; index < run.tasks.size(); ++index)
-        run.tasks[index].report = tallies[index].report();
 }
 
 }  // namespace tilewise::cuda

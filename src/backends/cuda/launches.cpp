@@ -25,31 +25,31 @@ void Launch::start(CUstream stream) {
     Gpu::check(Driver::get().cuLaunchKernelEx(&config, function, &argument, nullptr), "launching a kernel");
 }
 
-Recording::~Recording() {
-    release_on_gpu([&](const Driver& driver) {
-        if (executable_ != nullptr) driver.cuGraphExecDestroy(executable_);
-        if (graph_ != nullptr) driver.cuGraphDestroy(graph_);
-    });
+void Recording::Destroy::operator()(CUgraph graph) const noexcept {
+    release_on_gpu([&](const Driver& driver) { driver.cuGraphDestroy(graph); });
 }
 
-void Recording::record(std::span<Launch> launches) {
+void Recording::Destroy::operator()(CUgraphExec executable) const noexcept {
+    release_on_gpu([&](const Driver& driver) { driver.cuGraphExecDestroy(executable); });
+}
+
+Recording::Recording(std::span<Launch> launches) : launches_(launches.begin(), launches.end()) {
     const Driver& driver = Driver::get();
-    Gpu::check(driver.cuGraphCreate(&graph_, 0), kRecording);
+    CUgraph graph = nullptr;
+    Gpu::check(driver.cuGraphCreate(&graph, 0), kRecording);
+    graph_.reset(graph);
     for (Launch& launch : launches) {
         void* argument = nullptr;
         const CUDA_KERNEL_NODE_PARAMS parameters = node_for(launch, argument);
         CUgraphNode node = nullptr;
-        Gpu::check(driver.cuGraphAddKernelNode(&node, graph_, nodes_.empty() ? nullptr : &nodes_.back(),
+        Gpu::check(driver.cuGraphAddKernelNode(&node, graph, nodes_.empty() ? nullptr : &nodes_.back(),
                                                nodes_.empty() ? 0 : 1, &parameters),
                    kRecording);
         nodes_.push_back(node);
     }
-    Gpu::check(driver.cuGraphInstantiateWithFlags(&executable_, graph_, 0), kRecording);
-    launches_.assign(launches.begin(), launches.end());
-}
-
-bool Recording::fits(std::span<const Launch> launches) const {
-    return std::ranges::equal(launches, launches_, {}, &Launch::function, &Launch::function);
+    CUgraphExec executable = nullptr;
+    Gpu::check(driver.cuGraphInstantiateWithFlags(&executable, graph, 0), kRecording);
+    executable_.reset(executable);
 }
 
 void Recording::replay(std::span<Launch> launches, CUstream stream) {
@@ -58,30 +58,11 @@ void Recording::replay(std::span<Launch> launches, CUstream stream) {
         if (launches[index] == launches_[index]) continue;
         void* argument = nullptr;
         const CUDA_KERNEL_NODE_PARAMS parameters = node_for(launches[index], argument);
-        Gpu::check(driver.cuGraphExecKernelNodeSetParams(executable_, nodes_[index], &parameters),
+        Gpu::check(driver.cuGraphExecKernelNodeSetParams(executable_.get(), nodes_[index], &parameters),
                    "updating a graph");
         launches_[index] = launches[index];
     }
-    Gpu::check(driver.cuGraphLaunch(executable_, stream), "launching a graph");
-}
-
-Recording* Recordings::choose(std::span<Launch> launches, int64_t batch, Traffic& traffic) {
-    uint64_t fingerprint = 1;
-    for (const Launch& launch : launches)
-        fingerprint = (fingerprint ^ std::hash<CUfunction>()(launch.function)) * 0x9e3779b97f4a7c15U;
-    const auto found =
-        std::ranges::find_if(kept_, [&](const Recording& recording) { return recording.fits(launches); });
-    const Launching choice = policy_.choose(batch, fingerprint, found != kept_.end());
-    if (choice == Launching::direct) return nullptr;
-    if (choice == Launching::replay) {
-        kept_.splice(kept_.begin(), kept_, found);
-        ++traffic.replays;
-    } else {
-        if (kept_.size() == ReplayPolicy::kRecordings) kept_.pop_back();
-        kept_.emplace_front().record(launches);
-        ++traffic.recordings;
-    }
-    return &kept_.front();
+    Gpu::check(driver.cuGraphLaunch(executable_.get(), stream), "launching a graph");
 }
 
 }  // namespace tilewise::cuda

@@ -1,13 +1,11 @@
 // Launches that are due, and the CUDA graphs that replay them.
 #pragma once
 
-#include <list>
 #include <span>
 #include <vector>
 
-#include "backends/backend.h"
 #include "backends/cuda/driver.h"
-#include "backends/replay_policy.h"
+#include "backends/gpu/replay_cache.h"
 
 namespace tilewise::cuda {
 
@@ -22,33 +20,22 @@ struct Launch {
 };
 
 // Serves any launches of the same kernels. Lengths are data, so mostly nothing else differs either.
-class Recording {
+class Recording final : public gpu::Recording {
 public:
-    Recording() = default;
-    Recording(const Recording&) = delete;
-    Recording& operator=(const Recording&) = delete;
-    ~Recording();
+    explicit Recording(std::span<Launch> launches);
 
-    void record(std::span<Launch> launches);
-    bool fits(std::span<const Launch> launches) const;
     void replay(std::span<Launch> launches, CUstream stream);
 
 private:
-    CUgraph graph_ = nullptr;
-    CUgraphExec executable_ = nullptr;
+    struct Destroy {
+        void operator()(CUgraph graph) const noexcept;
+        void operator()(CUgraphExec executable) const noexcept;
+    };
+
+    std::unique_ptr<CUgraph_st, Destroy> graph_;
+    std::unique_ptr<CUgraphExec_st, Destroy> executable_;
     std::vector<CUgraphNode> nodes_;
     std::vector<Launch> launches_;
-};
-
-// The most recently used ones.
-class Recordings {
-public:
-    // Null if the launches should be started one by one.
-    Recording* choose(std::span<Launch> launches, int64_t batch, Traffic& traffic);
-
-private:
-    ReplayPolicy policy_;
-    std::list<Recording> kept_;
 };
 
 }  // namespace tilewise::cuda

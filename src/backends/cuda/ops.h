@@ -1,13 +1,13 @@
-// Each adds a checked op to a queue. Attention is in attention.h.
+// Each launches the kernels of an op whose tensors are on the device.
 #pragma once
 
-#include "backends/cuda/views.h"
+#include "backends/cuda/queue.h"
 
 namespace tilewise::cuda {
 
-void encode(const Append& op, Queue& queue);
-void encode(const Matmul& op, Queue& queue);
-void encode(const Merge& op, Queue& queue);
-void encode(const RowOp& op, Queue& queue);
+void launch(const Append& op, Queue& queue);
+void launch(const Matmul& op, Queue& queue);
+void launch(const Merge& op, Queue& queue);
+void launch(const RowOp& op, Queue& queue);
 
 }  // namespace tilewise::cuda

@@ -1,24 +1,58 @@
 #include "backends/cuda/queue.h"
 
 #include "backends/cuda/held_buffer.h"
+#include "backends/cuda/ops.h"
 #include "core/error.h"
 
 namespace tilewise::cuda {
 namespace {
 
-constexpr int64_t kMaxBulkBytes = int64_t{256} << 20;
+// A call to the driver takes as long as copying the gap.
+constexpr gpu::Pacing kPacing{
+    .piece_bytes = 64 << 20, .start_bytes = 0, .max_bulk_bytes = 256 << 20, .copy_gap_bytes = 256 << 10};
+
+struct PinnedChunk final : gpu::Chunk {
+    explicit PinnedChunk(int64_t bytes) : pinned(pinned_memory(bytes)) {
+        host = pinned.get();
+        twin = std::make_unique<HeldBuffer>(bytes);
+    }
+
+    Memory pinned;
+};
 
 }  // namespace
+
+Queue::Queue(const Tuning& tuning, Traffic& traffic)
+    : Encoder([](int64_t bytes) { return std::make_unique<PinnedChunk>(bytes + bytes / 4); }, kPacing,
+              traffic),
+      tuning_(tuning) {}
 
 void Queue::open(CUstream stream) {
     workspace_ = workspaces_.find(stream);
     workspace_->use(faults_.memory());
     stream_ = stream;
     is_captured_ = workspace_->is_captured();
-    has_started_ = copies_must_wait_ = false;
-    if (is_captured_) return;
-    staging_.trim();
-    bulk_.trim();
+    copies_must_wait_ = false;
+    if (!is_captured_) trim();
+}
+
+void Queue::close() {
+    workspace_->trim(stream_);
+    if (copies_must_wait_) workspace_->end()->move_to_end(stream_, is_captured_);
+    workspace_.reset();
+}
+
+// The staging memory goes back too, in case memory is what was lacking. Freeing would spoil a capture, but
+// then no copy has started.
+void Queue::abandon() noexcept {
+    clear();
+    if (!is_captured_) {
+        release_on_gpu([&](const Driver& driver) { driver.cuStreamSynchronize(stream_); });
+        staging_.release();
+        bulk_.release();
+    }
+    launches_.clear();
+    workspace_.reset();
 }
 
 void Queue::begin(OpRef op, std::optional<size_t> place_in_run) {
@@ -37,17 +71,8 @@ void Queue::note_use(const Tensor& tensor) {
     copies_must_wait_ = true;
 }
 
-void Queue::upload(const Transfer& transfer) {
-    const Place place = staging_.take(std::ssize(transfer.host));
-    std::ranges::copy(transfer.host, place.host);
-    uploads_.add_alone({place.host, transfer.buffer->data() + transfer.offset}, std::ssize(transfer.host));
-}
-
-void Queue::download(const Transfer& transfer) {
-    const int64_t bytes = std::ssize(transfer.host);
-    const Place place = staging_.take(bytes);
-    downloads_.add_alone({place.host, transfer.buffer->data() + transfer.offset}, bytes);
-    deliver(bytes_at(place.host, bytes), bytes_at(transfer.host.data(), bytes));
+void Queue::launch(gpu::KernelOp op) {
+    std::visit([&](const auto* each) { cuda::launch(*each, *this); }, op);
 }
 
 void Queue::add_launch(const Kernel& kernel, std::span<const std::byte> job, int64_t max_blocks,
@@ -68,73 +93,33 @@ void Queue::require_no_capture() const {
             "too, must be on the GPU");
 }
 
-void Queue::start(Recording* recording) {
+gpu::Signature Queue::signature() const {
+    gpu::Signature kernels;
+    if (is_captured_) return kernels;
+    for (const Launch& launch : launches_) kernels.push_back(std::bit_cast<uintptr_t>(launch.function));
+    return kernels;
+}
+
+void Queue::submit(gpu::Recording* recording) {
     if (uses_host()) require_no_capture();
-    has_started_ = true;
+    const Driver& driver = Driver::get();
     traffic_.submissions += launches_.empty() ? 0 : 1;
-    traffic_.bytes_copied += uploads_.upload(stream_);
+    for (const auto& [place, bytes] : uploads_.due())
+        Gpu::check(driver.cuMemcpyHtoDAsync(address_of(place.device), place.host, bytes, stream_), "copying");
     if (recording != nullptr) {
-        recording->replay(launches_, stream_);
+        static_cast<Recording*>(recording)->replay(launches_, stream_);
     } else {
         for (Launch& launch : launches_) launch.start(stream_);
     }
     launches_.clear();
-    traffic_.bytes_copied += downloads_.download(stream_);
+    for (const auto& [place, bytes] : downloads_.due())
+        Gpu::check(driver.cuMemcpyDtoHAsync(place.host, address_of(place.device), bytes, stream_), "copying");
 }
 
-void Queue::wait() { Gpu::check(Driver::get().cuStreamSynchronize(stream_), "waiting for work"); }
-
-void Queue::drain() {
+void Queue::wait() {
     require_no_capture();
-    start();
-    wait();
-}
-
-void Queue::pace() {
-    if (bulk_.taken() == paced_bulk_) return;
-    start();
-    if (bulk_.taken() >= kMaxBulkBytes) {
-        wait();
-        bulk_.clear();
-    }
-    paced_bulk_ = bulk_.taken();
-}
-
-void Queue::finish(std::optional<int64_t> replayed_batch) {
-    const bool may_replay = replayed_batch && !is_captured_ && !has_started_ && !launches_.empty();
-    start(may_replay ? recordings_.choose(launches_, *replayed_batch, traffic_) : nullptr);
-    workspace_->trim(stream_);
-    if (!uses_host()) {
-        if (copies_must_wait_) workspace_->end()->move_to_end(stream_, is_captured_);
-        return;
-    }
-    wait();
+    Gpu::check(Driver::get().cuStreamSynchronize(stream_), "waiting for work");
     if (stream_ != Gpu::own_stream()) require_no_fault();
-    for (const auto& [from, to] : deliveries_) copy_tensor(from, to);
-    deliveries_.clear();
-    visitors_.clear();
-    staging_.clear();
-    bulk_.clear();
-    paced_bulk_ = 0;
-}
-
-// The staging memory goes back too, in case memory is what was lacking. Freeing would spoil a capture, but
-// then no copy has started.
-void Queue::abandon() noexcept {
-    if (is_captured_) {
-        staging_.clear();
-        bulk_.clear();
-    } else {
-        release_on_gpu([&](const Driver& driver) { driver.cuStreamSynchronize(stream_); });
-        staging_ = {};
-        bulk_ = {};
-    }
-    paced_bulk_ = 0;
-    uploads_ = downloads_ = {};
-    launches_.clear();
-    deliveries_.clear();
-    visitors_.clear();
-    close();
 }
 
 }  // namespace tilewise::cuda

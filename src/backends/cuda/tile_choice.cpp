@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "backends/cuda/gpu.h"
+
 namespace tilewise::cuda {
 namespace {
 
@@ -69,6 +71,7 @@ public:
 private:
     TileKernel make(std::string_view name, int warps, TileShape shape, int tile_bytes, int keys) const {
         if (pairs_rows_) shape.rows /= 2;
+        shape.uses_matrices = true;
         return laid_out({{name, name, half_, width_, warps * kLanes},
                          shape,
                          jobs::state_bytes(width_),
@@ -102,6 +105,12 @@ std::vector<TileKernel> tiles_for(const Attention& op, const GpuTraits& gpu, Tec
 
 }  // namespace
 
+GpuTraits traits_of(const Tuning& tuning) {
+    const Gpu& gpu = Gpu::get();
+    return {tuning.processors > 0 ? tuning.processors : gpu.processors, gpu.shared_bytes,
+            gpu.capability == 90 && tuning.warpgroups.value_or(false)};
+}
+
 std::vector<AttentionLaunch> plan_attention(const Attention& op, const GpuTraits& gpu,
                                             Techniques techniques) {
     const std::vector<TileKernel> tiles = tiles_for(op, gpu, techniques);
@@ -109,7 +118,7 @@ std::vector<AttentionLaunch> plan_attention(const Attention& op, const GpuTraits
     std::ranges::transform(tiles, shapes.begin(), &TileKernel::shape);
     std::vector<AttentionLaunch> launches;
     for (const Grid& grid : plan_grids(op, shapes, gpu.processors, techniques))
-        launches.push_back({tiles[grid.shape], grid});
+        launches.push_back({*std::ranges::find(tiles, grid.shape, &TileKernel::shape), grid});
     return launches;
 }
 

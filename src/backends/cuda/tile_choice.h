@@ -4,6 +4,7 @@
 #pragma once
 
 #include "backends/cuda/kernel_table.h"
+#include "backends/cuda/tuning.h"
 #include "plan/gpu/grid.h"
 
 namespace tilewise::cuda {
@@ -13,6 +14,9 @@ struct GpuTraits {
     int shared_bytes = 0;
     bool uses_warpgroups = false;
 };
+
+// Of the process's GPU.
+GpuTraits traits_of(const Tuning& tuning);
 
 struct TileKernel {
     Kernel kernel;
@@ -30,7 +34,7 @@ struct AttentionLaunch {
     Grid grid;
 };
 
-// From the lowest tile to the tallest.
+// In rising order of their tiles' rows.
 std::vector<AttentionLaunch> plan_attention(const Attention& op, const GpuTraits& gpu, Techniques techniques);
 
 }  // namespace tilewise::cuda

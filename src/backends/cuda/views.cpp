@@ -1,10 +1,9 @@
 #include "backends/cuda/views.h"
 
+#include "backends/gpu/views.h"
+
 namespace tilewise::cuda {
 namespace {
-
-// Smaller inputs cost less to send again than to look for.
-constexpr int64_t kMinRememberedBytes = 16'384;
 
 jobs::Indices indices_at(const Tensor& tensor) {
     return {tensor.data, {tensor.stride[2], tensor.stride[3]}, tensor.format == Format::i64 ? 1 : 0};
@@ -14,7 +13,7 @@ jobs::Indices indices_at(const Tensor& tensor) {
 Tensor stage_pages(Queue& queue, const Sequences& sequences, int64_t page_size, int64_t batches,
                    const std::function<KeyRange(int64_t)>& tokens_in_use) {
     const Tensor& table = *sequences.page_table;
-    const Staged staged(queue.staging(), table);
+    const gpu::Staged staged(queue.staging(), table);
     for (int64_t batch = 0; batch < batches; ++batch) {
         const KeyRange tokens = tokens_in_use(batch);
         if (tokens.empty()) continue;
@@ -26,7 +25,7 @@ Tensor stage_pages(Queue& queue, const Sequences& sequences, int64_t page_size, 
         };
         const Tensor target = entries(staged.host);
         copy_tensor(entries(table), target);
-        queue.uploads().add(staged.place() + (target.data - staged.host.data), spanned_bytes(target));
+        queue.upload(staged.place + (target.data - staged.host.data), spanned_bytes(target));
     }
     return staged.device;
 }
@@ -45,33 +44,8 @@ jobs::View view_of(const Tensor& tensor) {
             tensor.has_packed_rows() ? narrow(offsets & -offsets) : 0};
 }
 
-Staged::Staged(Staging& staging, const Tensor& like) : host(packed_like(like)), device(host) {
-    const Place place = staging.take(spanned_bytes(host));
-    host.data = place.host;
-    device.data = place.device;
-}
-
-// Within a run, no op writes host memory that a later one reads, so a copy stays good.
-Tensor on_device(Queue& queue, const Tensor& tensor) {
-    if (tensor.buffer != nullptr) return tensor;
-    const bool is_large = spanned_bytes(tensor) >= kMinRememberedBytes;
-    for (size_t index = 0; is_large && index < queue.visitors().size(); ++index) {
-        const auto& [original, copy] = queue.visitors()[index];
-        if (same_view(original, tensor)) return copy;
-    }
-    const Staged staged(queue.staging(), tensor);
-    copy_tensor(tensor, staged.host);
-    queue.uploads().add(staged.place(), staged.bytes());
-    if (is_large) queue.visitors().emplace_back(tensor, staged.device);
-    return staged.device;
-}
-
-jobs::View input_view(Queue& queue, const std::optional<Tensor>& tensor) {
-    return tensor ? view_of(on_device(queue, *tensor)) : jobs::View{};
-}
-
 jobs::Indices input_indices(Queue& queue, const std::optional<Tensor>& tensor) {
-    return tensor ? indices_at(on_device(queue, *tensor)) : jobs::Indices{};
+    return tensor ? indices_at(gpu::on_device(queue, *tensor)) : jobs::Indices{};
 }
 
 jobs::Sequences input_sequences(Queue& queue, const Sequences& sequences, const Tensor& tensor,
@@ -88,22 +62,6 @@ jobs::Sequences input_sequences(Queue& queue, const Sequences& sequences, const 
     job.slots = narrow(tensor.shape[1]);
     job.capacity = narrow(sequences.max_slots(tensor));
     return job;
-}
-
-Output::Output(Queue& queue, const std::optional<Tensor>& tensor) : queue_(queue), tensor_(tensor) {
-    if (tensor && tensor->buffer == nullptr) staged_.emplace(queue.staging(), *tensor);
-}
-
-jobs::View Output::view() const {
-    if (!tensor_) return {};
-    return view_of(staged_ ? staged_->device : *tensor_);
-}
-
-void Output::deliver(int64_t parts, const std::function<Tensor(const Tensor&, int64_t)>& part) {
-    if (!staged_) return;
-    queue_.downloads().add(staged_->place(), staged_->bytes());
-    for (int64_t index = 0; index < parts; ++index)
-        queue_.deliver(part(staged_->host, index), part(*tensor_, index));
 }
 
 }  // namespace tilewise::cuda

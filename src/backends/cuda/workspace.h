@@ -6,7 +6,7 @@
 
 #include "backends/cuda/memory.h"
 #include "backends/cuda/milestone.h"
-#include "backends/gpu_backend.h"
+#include "core/device_buffer.h"
 
 namespace tilewise::cuda {
 
@@ -52,7 +52,7 @@ private:
     std::shared_ptr<Milestone> end_ = std::make_shared<Milestone>();
     Growing scratch_, tickets_;
     int64_t needed_scratch_ = 0;  // by this call
-    Surplus surplus_;
+    Surplus surplus_{kKeptDeviceBytes};
     std::vector<Memory> outgrown_;
     std::set<SharedMemory> kept_;
 };

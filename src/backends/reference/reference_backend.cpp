@@ -3,36 +3,18 @@
 #include "core/ops/exact_row.h"
 
 namespace tilewise {
-
 namespace {
 
-class NoPlan final : public BackendPlan {
-public:
-    int64_t workspace_bytes() const override { return 0; }
-    void refit(const Attention& /*op*/) override {}
-    Report run(const Attention& op, const Threads& threads, std::byte* /*workspace*/) override {
-        for (int64_t batch = 0; batch < op.batches() && !op.out.empty(); ++batch) {
-            threads.parallel_ranges(op.queries(batch) * op.heads(), 1, [&](int64_t first, int64_t end) {
-                for (int64_t row = first; row < end; ++row)
-                    write_exact_row(op, {batch, row / op.heads(), row % op.heads()});
-            });
-        }
-        return {};
+void compute_rows(const Attention& op, const Threads& threads) {
+    for (int64_t batch = 0; batch < op.batches() && !op.out.empty(); ++batch) {
+        threads.parallel_ranges(op.queries(batch) * op.heads(), 1, [&](int64_t first, int64_t end) {
+            for (int64_t row = first; row < end; ++row)
+                write_exact_row(op, {batch, row / op.heads(), row % op.heads()});
+        });
     }
-};
-
-}  // namespace
-
-Report ReferenceBackend::run(const Attention& op, const RunOptions& options) {
-    return NoPlan().run(op, options.threads, nullptr);
 }
 
-std::unique_ptr<BackendPlan> ReferenceBackend::plan_ahead(const Attention& /*op*/,
-                                                          const RunOptions& /*options*/) {
-    return std::make_unique<NoPlan>();
-}
-
-void ReferenceBackend::multiply(const Matmul& op, const Threads& /*threads*/) {
+void compute_rows(const Matmul& op, const Threads& /*threads*/) {
     std::vector<float> inputs(op.inputs());
     std::vector<float> weights(op.inputs());
     std::vector<float> sums(op.outputs());
@@ -46,6 +28,28 @@ void ReferenceBackend::multiply(const Matmul& op, const Threads& /*threads*/) {
         }
         encode_row(op.out.format, sums.data(), op.outputs(), op.out_data(row), op.out.stride[3]);
     }
+}
+
+class NoPlan final : public BackendPlan {
+public:
+    int64_t workspace_bytes() const override { return 0; }
+    void refit(const Attention& /*op*/) override {}
+    Report run(const Attention& op, const Threads& threads, std::byte* /*workspace*/) override {
+        compute_rows(op, threads);
+        return {};
+    }
+};
+
+}  // namespace
+
+std::unique_ptr<BackendPlan> ReferenceBackend::plan_ahead(const Attention& /*op*/,
+                                                          const RunOptions& /*options*/) {
+    return std::make_unique<NoPlan>();
+}
+
+void ReferenceBackend::compute(const Run& run) {
+    for (const Task& task : run.tasks)
+        std::visit([&](const auto* op) { compute_rows(*op, run.threads); }, task.op);
 }
 
 }  // namespace tilewise

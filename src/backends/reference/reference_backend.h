@@ -8,9 +8,8 @@ namespace tilewise {
 class ReferenceBackend final : public Backend {
 public:
     std::string_view name() const override { return "reference"; }
-    Report run(const Attention& op, const RunOptions& options) override;
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) override;
-    void multiply(const Matmul& op, const Threads& threads) override;
+    void compute(const Run& run) override;
 };
 
 }  // namespace tilewise

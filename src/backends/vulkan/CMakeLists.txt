@@ -30,24 +30,21 @@ add_library(tilewise_vulkan STATIC
     ${generated}/embedded_shaders.cpp
     adapter.cpp
     api.cpp
-    append.cpp
-    attention_plan.cpp
+    attention.cpp
     buffer.cpp
-    cache_views.cpp
     commands.cpp
     gpu.cpp
     held_buffer.cpp
     launch_list.cpp
-    merge.cpp
-    pipelines.cpp
     matmul.cpp
-    recordings.cpp
-    rows.cpp
-    staging.cpp
-    stream.cpp
+    ops.cpp
+    pipelines.cpp
+    queue.cpp
+    recording.cpp
+    tile_batches.cpp
+    tiles.cpp
     views.cpp
-    vulkan_backend.cpp
-    tile_batches.cpp)
+    vulkan_backend.cpp)
 # The shaders differ with glslc, and would keep a compiler cache from reusing the rest.
 set_source_files_properties(${generated}/embedded_shaders.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Its kDoing clashes with that of commands.cpp.

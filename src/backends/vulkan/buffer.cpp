@@ -79,12 +79,4 @@ void Buffer::release() noexcept {
     gpu_.api.FreeMemory(gpu_.device, memory_, nullptr);
 }
 
-bool make_room(std::unique_ptr<Buffer>& buffer, Gpu& gpu, Buffer::Side side, int64_t bytes) {
-    if (buffer && buffer->size() >= bytes) return false;
-    buffer.reset();
-    const int64_t spare = std::clamp<int64_t>(gpu.adapter.largest_buffer - bytes, 0, bytes / 4);
-    buffer = std::make_unique<Buffer>(gpu, side, bytes + spare);
-    return true;
-}
-
 }  // namespace tilewise::vulkan

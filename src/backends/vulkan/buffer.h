@@ -1,8 +1,6 @@
 // A Vulkan buffer with memory of its own.
 #pragma once
 
-#include <memory>
-
 #include "backends/vulkan/gpu.h"
 #include "backends/vulkan/shaders/jobs.h"
 
@@ -37,8 +35,5 @@ private:
     Address address_ = 0;
     void* mapped_ = nullptr;
 };
-
-// Replaces a buffer that is missing or too small by one with room to grow. Says whether it did.
-bool make_room(std::unique_ptr<Buffer>& buffer, Gpu& gpu, Buffer::Side side, int64_t bytes);
 
 }  // namespace tilewise::vulkan

@@ -1,6 +1,7 @@
 #include "backends/vulkan/launch_list.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "backends/vulkan/pipelines.h"
 #include "core/error.h"
@@ -33,6 +34,15 @@ void LaunchList::clear() {
     cost_ = 0;
     steps_.clear();
     launches_.clear();
+}
+
+gpu::Signature LaunchList::signature() const {
+    gpu::Signature words;
+    for (const Step& step : steps_) {
+        words.push_back(std::bit_cast<uint64_t>(step.pipeline));
+        words.push_back(2 * static_cast<uint64_t>(step.order) + (step.starts_submission ? 1 : 0));
+    }
+    return words;
 }
 
 void LaunchList::record(Gpu& gpu, Commands& commands, Address table, const Buffer* indirect) const {

@@ -1,6 +1,7 @@
 // The dispatches that are due.
 #pragma once
 
+#include "backends/gpu/replay_cache.h"
 #include "backends/vulkan/commands.h"
 
 namespace tilewise::vulkan {
@@ -12,8 +13,6 @@ struct Step {
     VkPipeline pipeline;
     Order order;
     bool starts_submission;
-
-    bool operator==(const Step&) const = default;
 };
 
 class LaunchList {
@@ -27,7 +26,7 @@ public:
     void clear();
 
     bool empty() const { return steps_.empty(); }
-    const std::vector<Step>& steps() const { return steps_; }
+    gpu::Signature signature() const;
     std::span<const jobs::Launch> launches() const { return launches_; }
 
     // Continues the open command buffer. `table` is where the device will find the launches. If `indirect`

@@ -1,7 +1,7 @@
-// Each adds a checked op to a stream. Attention, which has a plan, is in attention_plan.h.
+// Each dispatches the shaders of an op whose tensors are on the device.
 #pragma once
 
-#include "backends/vulkan/stream.h"
+#include "backends/vulkan/queue.h"
 
 namespace tilewise::vulkan {
 
@@ -10,9 +10,9 @@ constexpr int64_t kMaxInputs = 65'536;
 constexpr int64_t kMaxNormValues = 1 << 20;
 constexpr int64_t kMaxParts = 4096;
 
-void encode(const Matmul& op, Stream& stream);
-void encode(const Append& op, Stream& stream);
-void encode(const Merge& op, Stream& stream);
-void encode(const RowOp& op, Stream& stream);
+void launch(const Append& op, Queue& queue);
+void launch(const Matmul& op, Queue& queue);
+void launch(const Merge& op, Queue& queue);
+void launch(const RowOp& op, Queue& queue);
 
 }  // namespace tilewise::vulkan

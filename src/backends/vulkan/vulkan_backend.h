@@ -1,38 +1,27 @@
 #pragma once
 
-#include <deque>
-
-#include "backends/gpu_backend.h"
-#include "backends/vulkan/attention_plan.h"
+#include "backends/gpu/backend.h"
+#include "backends/vulkan/queue.h"
 
 namespace tilewise::vulkan {
 
 // It touches Vulkan only once it is asked something. Each call returns when its work is done.
-class VulkanBackend final : public GpuBackend {
+class VulkanBackend final : public gpu::GpuBackend {
 public:
     explicit VulkanBackend(std::optional<Tuning> tuning = std::nullopt) : tuning_(tuning) {}
 
     std::string_view name() const override { return "vulkan"; }
     DeviceStatus status() const override;
-    Traffic traffic() const override { return traffic_; }
     std::optional<std::string> why_not(OpRef op) override;
     std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) override;
-
-    std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) override;
-    void compute(const Run& run) override;
+    std::vector<Grid> plan(const Attention& op, const RunOptions& options) const override;
+    bool replays_single_ops() const override { return true; }
 
 private:
-    class ReplayedPlan;
-
-    // Calls encode(stream), and finishes the stream with the recording that it returns, if any.
-    template <class Encode>
-    void execute(Encode encode);
+    void with_encoder(std::span<const Task> tasks, const std::function<void(gpu::Encoder&)>& use) override;
 
     std::optional<Tuning> tuning_;
-    Traffic traffic_;
-    std::deque<AttentionPlan> plans_;  // one for each attention of a run
-    Recordings recordings_;
-    std::optional<Stream> stream_;
+    std::optional<Queue> queue_;
 };
 
 // False if glslc was too old for it.

@@ -63,7 +63,7 @@ int64_t Append::rotary_position(int64_t batch, int64_t token) const {
 }
 
 // Threads share out heads rather than tokens, so two tokens for one slot land in order.
-void append_rows(const Append& op, const Threads& threads) {
+void compute_rows(const Append& op, const Threads& threads) {
     if (op.k.empty()) return;
     const auto [rows, tokens, heads, size] = op.k.shape;
     const int64_t sides = op.v ? 2 : 1;

@@ -51,6 +51,6 @@ struct Append {
 void check(const Append& op);
 
 // In host memory.
-void append_rows(const Append& op, const Threads& threads);
+void compute_rows(const Append& op, const Threads& threads);
 
 }  // namespace tilewise

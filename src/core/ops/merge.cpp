@@ -51,7 +51,7 @@ void check(const Merge& op) {
     }
 }
 
-void merge_rows(const Merge& op, const Threads& threads) {
+void compute_rows(const Merge& op, const Threads& threads) {
     if (op.out.empty()) return;
     const int64_t tokens = op.out.shape[1];
     const int64_t heads = op.out.shape[2];

@@ -36,6 +36,6 @@ struct Merge {
 void check(const Merge& op);
 
 // In host memory.
-void merge_rows(const Merge& op, const Threads& threads);
+void compute_rows(const Merge& op, const Threads& threads);
 
 }  // namespace tilewise

@@ -28,7 +28,7 @@ public:
         const double worth_waking = total / static_cast<double>(std::max<int64_t>(device.min_worker_cost, 1));
         workers_ = static_cast<int>(std::clamp<double>(worth_waking, 1, device.workers));
         share_ = total / workers_;
-        if (splits == Splits::free && workers_ > 1 && device.steals_work) {
+        if (splits == Splits::free && workers_ > 1) {
             min_piece_ = std::max(share_ * kMinPieceOfShare,
                                   static_cast<double>(device.min_worker_cost) * kMinPieceWakeups);
         }

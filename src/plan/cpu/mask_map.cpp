@@ -18,7 +18,7 @@ KeyRange cut_short(KeyRange extent, const uint64_t* visible, int64_t end) {
 
 }  // namespace
 
-void MaskMap::reset_without_marks(const Attention& op) {
+void MaskMap::reset(const Attention& op) {
     shape_ = {};
     visible_ = nullptr;
     keys_ = op.mask ? op.most_keys() : 0;
@@ -28,11 +28,6 @@ void MaskMap::reset_without_marks(const Attention& op) {
     mask_ = *op.mask;
     mask_.shape[2] = std::min(mask_.shape[2], op.max_queries());
     for (int axis = 0; axis < 3; ++axis) shape_[axis] = mask_.stride[axis] == 0 ? 1 : mask_.shape[axis];
-}
-
-void MaskMap::reset(const Attention& op) {
-    reset_without_marks(op);
-    if (rows() == 0) return;
     int64_t words = 0;
     if (__builtin_mul_overflow(rows(), blocks_, &words)) throw std::bad_alloc();
     carve(memory_, [&](Arena& arena) {

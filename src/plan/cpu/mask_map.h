@@ -32,9 +32,6 @@ public:
     // Makes room for the op's mask, if it has one. The marks of an earlier op are gone.
     void reset(const Attention& op);
 
-    // For a back end that marks on its device. The planner then learns only which heads share a mask.
-    void reset_without_marks(const Attention& op);
-
     // Stands in for the block-mask pass: any key may be visible, and the mask must be read to tell.
     void mark_everything_partial();
 

@@ -1,5 +1,4 @@
-// A plan says who computes what. It is plain data, and the same for the CPU and Vulkan. CUDA, which may not
-// know the lengths on the host, has grid.h.
+// The CPU's plan says which thread computes what. It is plain data.
 //
 //   query block  tokens of one sequence that see much the same keys; it owns a row of the block mask
 //   tile         a query block's rows for some heads, which are computed together
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "plan/cpu/mask_map.h"
+#include "plan/techniques.h"
 
 namespace tilewise {
 
@@ -21,29 +21,12 @@ struct DeviceTraits {
     int64_t fast_memory_bytes = 0;  // for each worker
     int key_read_cost = 0;          // fetching a key takes as long as using it for this many rows
     int64_t min_worker_cost = 0;    // the multiply-adds that make waking a worker worth while
-    bool steals_work = true;        // a worker that is done takes KV splits of another's share
-};
-
-// Each can be turned off to measure what it gains. None changes a result beyond rounding.
-struct Techniques {
-    bool block_mask = true;
-    bool decode_kernel = true;
-    bool splits = true;
-    bool matrices = true;  // a GPU's matrix instructions
-
-    bool operator==(const Techniques&) const = default;
 };
 
 enum class BlockState {
     empty,  // no token of the query block sees any key: neither K nor V is touched
     full,   // every token sees every key, and the mask adds nothing: the mask is not read
     partial,
-};
-
-struct BlockCounts {
-    int64_t empty = 0;
-    int64_t full = 0;
-    int64_t partial = 0;
 };
 
 // One block of keys as a query block sees it.
@@ -64,8 +47,6 @@ struct QueryBlock {
     int64_t keys = 0;         // that some token sees
     int64_t cells = 0;        // visible (token, key) pairs
 };
-
-enum class TileKind { decode, prefill };
 
 // Its rows are ordered by KV head, then token, then member: a member is a query head of a KV head's group.
 struct Tile {

@@ -8,8 +8,7 @@ namespace {
 constexpr int kMaxInvariantSplits = 16;
 
 Tiling tiling_for(const Attention& op, const TileShape& shape, int processors, Techniques techniques) {
-    // Heads with masks of their own see different keys.
-    const int64_t group_heads = op.mask && op.mask->shape[1] > 1 ? 1 : even_part(op.group_size(), shape.rows);
+    const int64_t group_heads = has_mask_for_each_head(op) ? 1 : even_part(op.group_size(), shape.rows);
     const int max_fixed = shape.kind == TileKind::decode ? kMaxInvariantSplits : 1;
     const int max_splits = op.batch_invariant ? std::min(shape.max_splits, max_fixed) : shape.max_splits;
     return {.q_block_tokens = static_cast<int>(shape.rows / group_heads),
@@ -55,7 +54,7 @@ std::vector<Grid> plan_grids(const Attention& op, std::span<const TileShape> sha
                                    op.q.shape[1] <= op.batches() && !op.batch_invariant;
     int min_queries = 1;
     for (size_t index = 0; index < shapes.size() && !op.out.empty(); ++index) {
-        Grid grid{index, tiling_for(op, shapes[index], processors, techniques)};
+        Grid grid{shapes[index], tiling_for(op, shapes[index], processors, techniques)};
         const bool is_last = index + 1 == shapes.size();
         const bool parts_a_group = grid.tiling.group_heads < tiling_for(op, shapes.back(), 1, {}).group_heads;
         if (!is_last && parts_a_group) continue;
@@ -68,6 +67,23 @@ std::vector<Grid> plan_grids(const Attention& op, std::span<const TileShape> sha
         if (looks_like_decode) break;
     }
     return grids;
+}
+
+std::vector<DealtSequence> deal_sequences(const Attention& op, const Tiling& tiling) {
+    const auto load_of = [&](int64_t batch) {
+        return tiling.load_of(op.rules,
+                              {static_cast<int>(op.queries(batch)), static_cast<int>(op.keys(batch)),
+                               static_cast<int>(op.position(batch, 0))});
+    };
+    int64_t total_steps = 0;
+    for (int64_t batch = 0; batch < op.batches(); ++batch) total_steps += load_of(batch).total_steps();
+    std::vector<DealtSequence> dealt;
+    for (int64_t batch = 0; batch < op.batches(); ++batch) {
+        if (const Load load = load_of(batch); load.tiles > 0)
+            dealt.push_back(
+                {batch, static_cast<int>(load.tiles / tiling.parts), tiling.splits(load.steps, total_steps)});
+    }
+    return dealt;
 }
 
 }  // namespace tilewise

@@ -1,10 +1,19 @@
-// Chooses the launches of an attention on a device that deals its own KV splits. It reads no length of a key.
+// The GPUs' planner. It fixes an attention's launches from the shapes, and reads no length of a key.
 #pragma once
 
-#include "plan/cpu/plan.h"
+#include <span>
+
 #include "plan/gpu/tiling.h"
+#include "plan/techniques.h"
 
 namespace tilewise {
+
+// Heads with masks of their own see different keys, so they cannot share a tile.
+inline bool has_mask_for_each_head(const Attention& op) { return op.mask && op.mask->shape[1] > 1; }
+
+inline bool needs_block_mask(const Attention& op, Techniques techniques) {
+    return op.mask && !op.mask->empty() && techniques.block_mask;
+}
 
 // What the planner knows of one kernel.
 struct TileShape {
@@ -14,10 +23,13 @@ struct TileShape {
     int step_keys = kBlockKeys;  // a power of two
     int max_waves = 1;
     int max_splits = 1;
+    bool uses_matrices = false;
+
+    bool operator==(const TileShape&) const = default;
 };
 
 struct Grid {
-    size_t shape = 0;  // which of those given
+    TileShape shape;
     Tiling tiling;
 
     // For any lengths that the tensors can hold.
@@ -28,5 +40,15 @@ struct Grid {
 // `shapes` rise in height. Each sequence gets the lowest that holds its rows, or else the last.
 std::vector<Grid> plan_grids(const Attention& op, std::span<const TileShape> shapes, int processors,
                              Techniques techniques);
+
+// A sequence that a launch serves. Each of its query blocks has `Tiling::parts` tiles.
+struct DealtSequence {
+    int64_t batch;
+    int q_blocks;
+    int kv_splits;  // of each tile
+};
+
+// What a device deals from the live lengths, for a host that knows them.
+std::vector<DealtSequence> deal_sequences(const Attention& op, const Tiling& tiling);
 
 }  // namespace tilewise

@@ -15,7 +15,7 @@ class Appending : public BackendTest {
 protected:
     void append(int threads = 2) {
         check(op_);
-        backend_->append(op_, options_for(threads).threads);
+        run_one(*backend_, &op_, options_for(threads));
     }
 
     // New keys of one head, whose values are their token's number from 1, and a cache of zeros.

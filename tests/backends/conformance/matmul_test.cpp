@@ -33,7 +33,8 @@ std::vector<float> values_of(const Matmul& op) {
 }
 
 std::vector<float> exact(const Matmul& op) {
-    ReferenceBackend().multiply(op, Threads(1));
+    ReferenceBackend reference;
+    run_one(reference, &op, {Threads(1)});
     return values_of(op);
 }
 
@@ -60,7 +61,7 @@ protected:
     std::vector<float> multiply(const Matmul& op, int threads = 2) {
         check(op);
         fill(op.out, constant(NAN));
-        backend_->multiply(op, options_for(threads).threads);
+        run_one(*backend_, &op, options_for(threads));
         return values_of(op);
     }
 

@@ -112,7 +112,7 @@ TEST_P(MemoryAccess, AMaskThatAddsNothingIsReadOnlyToMarkIt) {
         trap.pages.forbid(0, trap.count);
         EXPECT_GT(plan->run(problem.op, Threads(2), nullptr).blocks.full, 0);
     } else {
-        EXPECT_GT(backend_->run(problem.op, options).blocks.full, 0);
+        EXPECT_GT(run_one(*backend_, &problem.op, options).blocks.full, 0);
         EXPECT_GE(trap.jobs, 2);
     }
     trap.pages.allow(0, trap.count);

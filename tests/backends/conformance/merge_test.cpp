@@ -16,7 +16,7 @@ protected:
 
     void merge(const Merge& op) {
         check(op);
-        backend_->merge(op, Threads(3));
+        run_one(*backend_, &op, {Threads(3)});
     }
 
     Row merged(const std::vector<Row>& rows) {

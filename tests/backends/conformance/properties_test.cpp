@@ -47,7 +47,7 @@ TEST_P(Properties, GiveTheSameBitsOnAnyPoolOfTheSameSize) {
         const std::vector<uint32_t> first = problem.bits();
 
         problem.clear_outputs();
-        GetParam().make()->run(problem.op, {Threads::serial(threads), {}});
+        run_one(*GetParam().make(), &problem.op, {Threads::serial(threads), {}});
         RC_ASSERT((problem.bits() == first));
     }));
 }

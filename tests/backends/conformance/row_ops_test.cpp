@@ -44,7 +44,7 @@ TEST_P(RowOps, AnyShapeTypeAndBroadcastAndInPlace) {
         const Tensor first = store.copy(op.first);
         if (op.first.shape == op.out.shape && one_in(3)) op.out = op.first;
         check(op);
-        backend_->apply(op, options_for(pick_threads()).threads);
+        run_one(*backend_, &op, options_for(pick_threads()));
 
         const double narrow_tolerance = op.out.format == Format::f16 ? 1e-3 : 1e-2;
         const double tolerance = op.out.format == Format::f32 ? 1e-5 : narrow_tolerance;
@@ -69,9 +69,9 @@ TEST_P(RowOps, ExtremeInputsStayFinite) {
     TensorStore store;
     const Tensor out = store.allocate(Format::f32, {1});
     const auto result = [&](RowOp::Kind kind, float value) {
-        backend_->apply({kind, store.make(Format::f32, {1}, constant(value)),
-                         store.make(Format::f32, {1}, constant(1)), out},
-                        Threads(1));
+        const RowOp op{kind, store.make(Format::f32, {1}, constant(value)),
+                       store.make(Format::f32, {1}, constant(1)), out};
+        run_one(*backend_, &op);
         return out.value(0, 0, 0, 0);
     };
     EXPECT_EQ(result(rms_norm, 0), 0);

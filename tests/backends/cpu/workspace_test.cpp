@@ -55,11 +55,11 @@ TEST(Workspace, IsGivenBackOnceTheCallsHaveBecomeSmall) {
     const Problem small({.keys = 4});
     cpu::CpuBackend backend;
     const auto allocates_again_after = [&](int small_calls) {
-        backend.run(small.op, {});
-        backend.multiply(large, Threads(1));
-        for (int call = 0; call < small_calls; ++call) backend.run(small.op, {});
+        run_one(backend, &small.op);
+        run_one(backend, &large, {Threads(1)});
+        for (int call = 0; call < small_calls; ++call) run_one(backend, &small.op);
         const int64_t before = allocations();
-        backend.multiply(large, Threads(1));
+        run_one(backend, &large, {Threads(1)});
         return allocations() > before;
     };
     EXPECT_FALSE(allocates_again_after(10));

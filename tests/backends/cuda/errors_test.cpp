@@ -197,7 +197,7 @@ TEST_P(CudaErrors, AWrongPageSpoilsOnlyItsSequenceInEveryKernel) {
             Attention op = mirror.of(batch.op);
             for (const Named& index : indices_of(&op))
                 const_cast<Tensor&>(*index.tensor) = mirror.copy(*index.tensor, Access::read);
-            backend.run(op, {});
+            run_one(backend, &op);
             EXPECT_THROW(backend.wait(), InvalidArgument);
             mirror.fetch();
             for (const RowIndex row : batch.op.all_rows()) {

@@ -19,7 +19,7 @@ namespace {
 
 using CudaKernels = CudaTest;
 
-// It has hidden, clear and partial blocks.
+// It has empty, full and partial blocks.
 Problem masked_problem(const Sizes& sizes) {
     Problem problem(sizes);
     problem.set_mask(
@@ -29,7 +29,8 @@ Problem masked_problem(const Sizes& sizes) {
 }
 
 Report run_with(const Attention& op, cuda::Tuning tuning) {
-    return cuda::CudaBackend(tuning).run(op, {Threads(1), {}});
+    cuda::CudaBackend backend(tuning);
+    return run_one(backend, &op, {Threads(1), {}});
 }
 
 bool has_warpgroups() { return cuda::Gpu::get().capability == 90; }
@@ -95,7 +96,7 @@ TEST_P(CudaKernels, ManyUnevenSequencesAreEachDealtOnce) {
     cuda::CudaBackend backend({.processors = 9});
     for (int turn = 0; turn < 2; ++turn) {
         batch.clear_outputs();
-        const Report report = backend.run(batch.op, {});
+        const Report report = run_one(backend, &batch.op);
         EXPECT_TRUE(batch.matches_reference()) << "turn " << turn;
         EXPECT_EQ(report.decode_tiles + report.prefill_tiles,
                   std::ranges::count_if(lengths, [](Lengths each) { return each.queries > 0; }));
@@ -120,7 +121,8 @@ public:
             EXPECT_TRUE(matches_reference(each.problem.op));
             each.bits = each.problem.bits();
         }
-        cuda::CudaBackend().apply(norm_, Threads(1));
+        cuda::CudaBackend backend;
+        run_one(backend, &norm_, {Threads(1)});
     }
 
     bool repeats_its_bits() {
@@ -131,7 +133,8 @@ public:
         }
         RowOp again = norm_;
         again.out = store_.copy(norm_.out);
-        cuda::CudaBackend().apply(again, Threads(1));
+        cuda::CudaBackend backend;
+        run_one(backend, &again, {Threads(1)});
         return std::equal(again.out.data, again.out.data + spanned_bytes(again.out), norm_.out.data);
     }
 

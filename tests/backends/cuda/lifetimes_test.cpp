@@ -104,7 +104,8 @@ TEST_P(CudaLifetimes, ACaptureOutlivesItsGraphOfOps) {
 TEST_P(CudaLifetimes, MemoryFromAPeakOrAnIdleStreamIsGivenBack) {
     constexpr int64_t kLarge = 270'000'000;
     Traffic traffic;
-    cuda::Queue queue(traffic);
+    const cuda::Tuning tuning;
+    cuda::Queue queue(tuning, traffic);
     const auto calls = [&](int count, int64_t scratch, int64_t staged = 0) {
         for (int call = 0; call < count; ++call) {
             queue.open(stream_);

@@ -45,7 +45,7 @@ TEST_P(Work, TheLowestMaskValueHidesKeysThoughTheRulesHideTheRest) {
         problem.store.make(Format::f16, {200, 200}, [](int64_t, int64_t, int64_t token, int64_t key) {
             return key < 100 || token == 90 ? -65504.0F : 0;
         });
-    backend_->run(problem.op, {});
+    run_one(*backend_, &problem.op);
     EXPECT_EQ(problem.out(89), 0);
     EXPECT_NEAR(problem.out(90), 45, 0.1);
     EXPECT_NEAR(problem.out(110), 105, 0.1);
@@ -96,20 +96,6 @@ TEST_P(Work, AHostInputThatOpsShareIsUploadedOnce) {
     EXPECT_EQ(std::pair(sum.out.value(0, 0, 0, 9), product.out.value(0, 0, 0, 9)), std::pair(6.0F, 9.0F));
 }
 
-TEST_P(Work, TheStagingOfOneLargeCallIsNotKeptForEver) {
-    vulkan::Staging staging(vulkan::Gpu::get());
-    staging.take(300'000'000);
-    const auto held_after_small_calls = [&](int calls) {
-        for (; calls > 0; --calls) {
-            staging.clear();
-            staging.take(1000);
-        }
-        return staging.held();
-    };
-    EXPECT_GE(held_after_small_calls(10), 300'000'000);
-    EXPECT_LT(held_after_small_calls(100), 10'000'000);
-}
-
 TEST_P(Work, IsCutIntoSubmissionsOfBoundedCost) {
     const Problem problem({.queries = 256, .keys = 1024});
     run(problem.op, 1);
@@ -119,7 +105,7 @@ TEST_P(Work, IsCutIntoSubmissionsOfBoundedCost) {
     problem.clear_outputs();
     const int64_t multiply_adds = int64_t{256} * 1024 * 128;
     VulkanBackend hasty(Tuning{.submission_cost = multiply_adds / 8.0});
-    hasty.run(problem.op, options_for(1));
+    run_one(hasty, &problem.op, options_for(1));
     EXPECT_GE(hasty.traffic().submissions, 8);
     EXPECT_EQ(problem.bits(), whole);
 }
@@ -130,11 +116,12 @@ TEST_P(Work, HostWeightsGoInPiecesAndOnlyThoseOfChosenExperts) {
                     store.make(Format::f32, {3, 1, 1024}, noise(2)), store.allocate(Format::f32, {3, 1, 200}),
                     store.make(Format::i32, {3, 1},
                                [](auto, auto, int64_t token, auto) { return token == 1 ? 2.0F : 6.0F; })};
-    ReferenceBackend().multiply(op, Threads(1));
+    ReferenceBackend reference;
+    run_one(reference, &op, {Threads(1)});
     const Tensor expected = store.copy(op.out);
     fill(op.out, constant(0));
     VulkanBackend cramped(Tuning{.submission_cost = 0x1p30, .piece_bytes = 30'000, .max_pieces = 3});
-    cramped.multiply(op, Threads(1));
+    run_one(cramped, &op, {Threads(1)});
     for (int64_t index = 0; index < 600; ++index)
         ASSERT_NEAR(op.out.value(0, index % 3, 0, index / 3), expected.value(0, index % 3, 0, index / 3),
                     1e-3);
@@ -148,19 +135,19 @@ TEST_P(Work, UnrolledLoopsGiveTheSameBits) {
     VulkanBackend unrolled(Tuning{.unroll = 4, .submission_cost = 0x1p30});
     for (const int64_t queries : {1, 20}) {
         const Problem problem({.queries = queries, .keys = 200, .heads = 2});
-        plain.run(problem.op, options_for(2));
+        run_one(plain, &problem.op, options_for(2));
         const std::vector<uint32_t> expected = problem.bits();
         problem.clear_outputs();
-        unrolled.run(problem.op, options_for(2));
+        run_one(unrolled, &problem.op, options_for(2));
         EXPECT_EQ(problem.bits(), expected);
 
         TensorStore store;
         Matmul op{random_weights(store, Format::q4_0, {70, 320}, 1),
                   store.make(Format::f32, {queries, 320}, noise(2)),
                   store.allocate(Format::f32, {queries, 70})};
-        plain.multiply(op, Threads(1));
+        run_one(plain, &op, {Threads(1)});
         const Tensor first = std::exchange(op.out, store.allocate(Format::f32, {queries, 70}));
-        unrolled.multiply(op, Threads(1));
+        run_one(unrolled, &op, {Threads(1)});
         EXPECT_TRUE(std::equal(first.data, first.data + spanned_bytes(first), op.out.data));
     }
 }
@@ -175,10 +162,10 @@ TEST_P(Work, SpecializedShadersGiveTheSameBits) {
                                .heads = 2,
                                .k = kCacheFormats[index],
                                .v = kCacheFormats[index ^ 1]});
-        general.run(problem.op, options_for(2));
+        run_one(general, &problem.op, options_for(2));
         const std::vector<uint32_t> expected = problem.bits();
         problem.clear_outputs();
-        special.run(problem.op, options_for(2));
+        run_one(special, &problem.op, options_for(2));
         EXPECT_EQ(problem.bits(), expected);
     }
 }
@@ -208,7 +195,7 @@ TEST_P(Work, TheLongestLoopsRunToTheirEnd) {
         for (const int64_t tokens : {9, 4, 1}) {
             const Tensor ones = problem.store.make(Format::f16, {tokens, inputs}, constant(1));
             const Matmul op{ones, ones, problem.store.allocate(Format::f32, {tokens, tokens})};
-            backend_->multiply(op, Threads(1));
+            run_one(*backend_, &op, {Threads(1)});
             EXPECT_EQ(op.out.value(0, 0, 0, 0), inputs) << tokens << " tokens";
         }
     }
@@ -221,13 +208,13 @@ TEST_P(Work, TheLongestNormAndTheLargestMergeRunToTheirEnd) {
     };
     const RowOp norm{RowOp::Kind::rms_norm, store.make(Format::f32, {vulkan::kMaxNormValues}, last_only),
                      std::nullopt, store.allocate(Format::f32, {vulkan::kMaxNormValues})};
-    backend_->apply(norm, Threads(1));
+    run_one(*backend_, &norm, {Threads(1)});
     EXPECT_NEAR(norm.out.value(0, 0, 0, vulkan::kMaxNormValues - 1), 1024, 0.01);
 
     Merge merge{.out = store.allocate(Format::f32, {1})};
     const Tensor one = store.make(Format::f32, {1}, constant(1));
     merge.parts.assign(vulkan::kMaxParts, {one, one});
-    backend_->merge(merge, Threads(1));
+    run_one(*backend_, &merge, {Threads(1)});
     EXPECT_NEAR(merge.out.value(0, 0, 0, 0), 1, 1e-5);
 }
 

@@ -1,4 +1,4 @@
-// Merges partial results, as core's merge_rows does. A thread takes eight values of a row.
+// Merges partial results, as core's compute_rows does. A thread takes eight values of a row.
 #include "backends/cuda/kernels/values.h"
 
 namespace tilewise::cuda {
@@ -35,7 +35,7 @@ TILEWISE_DEVICE void merge_eight(const jobs::Merge& job, int64_t row, int first)
         store_value(result.lse, result.lse.row(0, batch, head), token, top + logf(total));
 }
 
-TILEWISE_DEVICE void merge_rows(const jobs::Merge& job) {
+TILEWISE_DEVICE void compute_rows(const jobs::Merge& job) {
     const int64_t eights = ceil_div(job.result.out.size, 8);
     const int64_t pieces = eights * job.batches * job.tokens * job.heads;
     for (int64_t piece = grid_warp_index() * kLanes + lane_index(); piece < pieces;
@@ -43,6 +43,6 @@ TILEWISE_DEVICE void merge_rows(const jobs::Merge& job) {
         merge_eight(job, piece / eights, static_cast<int>(piece % eights) * 8);
 }
 
-TILEWISE_KERNEL(merge, jobs::Merge, kOpThreads, merge_rows)
+TILEWISE_KERNEL(merge, jobs::Merge, kOpThreads, compute_rows)
 
 }  // namespace tilewise::cuda

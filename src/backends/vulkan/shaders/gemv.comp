@@ -6,7 +6,7 @@
 #define kTokens kExtent
 
 void main() {
-    open_group(kFewOutputs);
+    open_group(kGemvOutputs);
     const uint lane = thread % kTeam;
     const uint own_output = thread / kTeam * 2;
     const Address rows[2] = {weight_row(own_output), weight_row(own_output + 1)};

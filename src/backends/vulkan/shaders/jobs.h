@@ -44,7 +44,7 @@ struct Launch {
 const uint kEmpty = 0;
 const uint kFull = 1;
 const uint kPartial = 2;
-const uint kBiased = 3;  // mixed, and the mask's values must be read
+const uint kBiased = 3;  // partial, and the mask's values must be read
 
 // A split's state starts with a quad that holds the highest score and the sum of the weights.
 const uint kStateHeaderBytes = 16;
@@ -105,7 +105,7 @@ struct Attention {
     Address q_block_marks;  // four words for each query block and block: the keys that some token sees, and
                             // the mark
     Address token_bits;     // a bit for each token and key. Both are zero if the mask was not marked
-    Address counts;         // two words for each KV split: the clear and the partial blocks that it visited
+    Address counts;         // two words for each KV split: the full and the partial blocks that it visited
     uint blocks;
     uint page_size;
     uint query_size;  // of a prepared query: q and qv, each in whole panels
@@ -133,8 +133,8 @@ struct Pass {
 
 // ---- Matmuls ----
 
-const uint kFewTokens = 4;
-const uint kFewOutputs = 32;  // for each workgroup
+const uint kGemvTokens = 4;
+const uint kGemvOutputs = 32;  // for each workgroup
 
 // Tokens that go through the same rows of one matrix.
 struct TokenGroup {
@@ -152,8 +152,8 @@ struct Matmul {
     View weights, x, out_rows;
     Address groups;
     Address tokens;
-    uint first_output;
     uint outputs;
+    uint unused;
 };
 
 // ---- Cache append ----

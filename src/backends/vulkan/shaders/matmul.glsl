@@ -36,5 +36,5 @@ Address weight_row(uint output_index) {
 
 void store_output(uint token, uint output_index, float value) {
     if (token >= group.tokens || first_output + output_index >= job.outputs) return;
-    store_in(job.out_rows, token_rows(token).out_row, job.first_output + first_output + output_index, value);
+    store_in(job.out_rows, token_rows(token).out_row, first_output + output_index, value);
 }

@@ -1,0 +1,12 @@
+// Uploads what is visible of a KV cache in host memory.
+#pragma once
+
+#include "backends/gpu/encoder.h"
+
+namespace tilewise::gpu {
+
+// Gives the op a paged cache on the device, whose pages are the visible blocks of keys. `shown` is null
+// unless a mask was marked.
+void upload_visible_keys(Attention& op, const ShownKeys* shown, Encoder& encoder);
+
+}  // namespace tilewise::gpu

@@ -1,0 +1,28 @@
+// What a back end offers besides, if its calls join the caller's stream and return at once. Only CUDA's do.
+#pragma once
+
+#include "backends/backend.h"
+
+namespace tilewise {
+
+class Streams {
+public:
+    Streams() = default;
+    Streams(const Streams&) = delete;
+    Streams& operator=(const Streams&) = delete;
+    virtual ~Streams() = default;
+
+    // A buffer over the caller's memory.
+    virtual std::unique_ptr<DeviceBuffer> wrap(std::byte* data, int64_t bytes) = 0;
+    virtual void set_stream(void* stream) = 0;
+
+    // Throws InvalidArgument if the work met a wrong index.
+    virtual void wait() = 0;
+};
+
+// Any other back end's work is done when its call returns.
+inline void wait_for(Backend& backend) {
+    if (auto* streams = dynamic_cast<Streams*>(&backend)) streams->wait();
+}
+
+}  // namespace tilewise
