@@ -134,21 +134,23 @@ void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, Sit
 
 inline void publish_to_warpgroups(Site site = Site::here()) { emulator::publish_to_warpgroups(site); }
 
-inline void pin(float (&)[8][4]) {}
+inline void pin(float (&)[4]) {}
 inline void pin(uint32_t (&)[4]) {}
 
 inline void start_products(Site site = Site::here()) { emulator::start_products(site); }
 inline void finish_products(Site site = Site::here()) { emulator::finish_products(site); }
 
 template <Format kHalf>
-void warpgroup_mma(float (&sums)[8][4], uint64_t a, uint64_t b, Site site = Site::here()) {
-    emulator::warpgroup_mma({kHalf, a, b, emulator::Major::k, site}, sums, nullptr);
+void warpgroup_mma(float sums[8][4], uint64_t a, uint64_t b, Site site = Site::here()) {
+    emulator::warpgroup_mma({kHalf, a, b, emulator::Major::k, site}, *reinterpret_cast<float(*)[8][4]>(sums),
+                            nullptr);
 }
 
 template <Format kHalf>
-void warpgroup_mma_transposed(float (&sums)[8][4], const uint32_t (&a)[4], uint64_t b,
+void warpgroup_mma_transposed(float sums[8][4], const uint32_t (&a)[4], uint64_t b,
                               Site site = Site::here()) {
-    emulator::warpgroup_mma({kHalf, 0, b, emulator::Major::mn, site}, sums, a);
+    emulator::warpgroup_mma({kHalf, 0, b, emulator::Major::mn, site}, *reinterpret_cast<float(*)[8][4]>(sums),
+                            a);
 }
 
 }  // namespace tilewise::cuda::ptx

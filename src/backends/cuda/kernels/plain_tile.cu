@@ -1,6 +1,7 @@
 // Attention in f32 without matrix instructions, for whatever the other kernels leave. A warp has two rows. A
 // lane scores two keys of each block, and then sums eight columns of V.
 #include "backends/cuda/kernels/attention/attend.h"
+#include "backends/cuda/kernels/attention/score_mask.h"
 #include "backends/cuda/kernels/quantized.h"
 
 namespace tilewise::cuda {
@@ -21,46 +22,43 @@ public:
             row_terms(job)[row].factor = 1;  // since the scores come out whole
         }
         ptx::sync_warp();
-        Softmax<Layout> softmax(tile, first_row, first_row + 1);
+        ScoreMask<Scores> mask(job, tile, first_row);
+        OnlineSoftmax softmax;
+        RegisterTile<PlainLayout<8>, kWidth, double> o;  // a float would lose digits over thousands of steps
 
-        // A float would lose digits over thousands of blocks.
-        double sums[2][8]{};
         int turn = 0;
         Walker<kBlockKeys> walker(tile, 0, 1);
         for (Step step = walker.next(job, tile); step.exists(); step = walker.next(job, tile)) {
-            float scores[4]{};
+            Scores s;
             const std::byte* value_rows[2]{};
             TILEWISE_NO_UNROLL
             for (int key = lane_index(); key < kBlockKeys; key += kLanes) {
                 const RawSlot slot = locate_key(job, tile, step, key);
                 shift_in(value_rows, cache_row(job, job.v, tile, slot));
-                score_key(job, queries, cache_row(job, job.k, tile, slot), value_rows[1], scores);
+                score_key(job, queries, cache_row(job, job.k, tile, slot), value_rows[1], s);
             }
-            float rescale[2];
-            softmax.weigh<Format::f32>(job, tile, step, scores, rescale);
-            TILEWISE_UNROLL
-            for (int i = 0; i < 2; ++i)
-                weighted_keys(turn)[lane_index() + Layout::key(i)] = {value_rows[i],
-                                                                      {scores[2 * i], scores[2 * i + 1]}};
+            mask.apply(step, s);
+            const RowVector rescale = softmax.raise_row_max(s);
+            const Scores p = softmax.weights(s, tile.weight_exponent);
+            softmax.add_to_row_sum(rescale, p);
+
+            WeightedKey* keys = weighted_keys(turn);
+            Scores::for_each_column([&](int i) {
+                keys[Scores::first_column() + Scores::column_offset(i)] = {value_rows[i], {p(0, i), p(1, i)}};
+            });
             ptx::sync_warp();
-            softmax.spoil(sum_values(job, tile, step, weighted_keys(turn), rescale, sums));
+            Values pv;
+            mask.spoil_rows_that_saw(sum_values(job, tile, step, keys, pv), softmax);
+            Values::for_each([&](int h, int i) { o(h, i) = o(h, i) * rescale[h] + pv(h, i); });
             turn = 1 - turn;
         }
-
-        TILEWISE_UNROLL
-        for (int h = 0; h < 2; ++h) {
-            std::byte* state = ptx::shared_memory() + (first_row + h) * kStateBytes;
-            const Quad header = softmax.header(h);
-            if (lane_index() == 0) at<Quad>(state) = header;
-            TILEWISE_UNROLL
-            for (int i = 0; i < 8; ++i)
-                at<float>(state + jobs::state_bytes(8 * lane_index() + i)) = static_cast<float>(sums[h][i]);
-        }
+        softmax.store_states(job, o, first_row, ptx::shared_memory());
         return states;
     }
 
 private:
-    using Layout = TwoKeys<kLanes>;
+    using Scores = RegisterTile<PlainLayout<1>, kBlockKeys>;
+    using Values = RegisterTile<PlainLayout<8>, kWidth>;
     static constexpr int kStateBytes = jobs::state_bytes(kWidth);
 
     // Of q with K, and of qv with V.
@@ -99,9 +97,9 @@ private:
         return {{q, unit * terms.factor}, {qv, unit * job.scale * terms.value_descale}, exponent};
     }
 
-    // Shifts the key's two scores into `scores`.
+    // Shifts the key's two scores into S.
     static TILEWISE_DEVICE void score_key(const jobs::Attention& job, const Query (&queries)[2],
-                                          const std::byte* key, const std::byte* value, float (&scores)[4]) {
+                                          const std::byte* key, const std::byte* value, Scores& s) {
         double totals[2]{};
         const int sides = job.qv.data != nullptr ? 2 : 1;
         TILEWISE_NO_UNROLL
@@ -119,24 +117,20 @@ private:
                         scaled(load_eight_values(side == 0 ? job.q : job.qv, terms[h].row, first),
                                queries[h].exponent);
                     float dot = 0;
-                    TILEWISE_UNROLL
-                    for (int i = 0; i < 8; ++i) dot = fmaf(query.values[i], cells.values[i], dot);
+                    unrolled<8>([&](int i) { dot = fmaf(query.values[i], cells.values[i], dot); });
                     dots[h] += dot;
                 }
             }
-            TILEWISE_UNROLL
-            for (int h = 0; h < 2; ++h) totals[h] += terms[h].factor * dots[h];
+            unrolled<2>([&](int h) { totals[h] += terms[h].factor * dots[h]; });
         }
-        TILEWISE_UNROLL
-        for (const double total : totals) shift_in(scores, static_cast<float>(total));
+        unrolled<2>([&](int h) { s.shift_in(h, static_cast<float>(totals[h])); });
     }
 
-    // Returns the keys whose values were left out for not being finite, as CacheRows::quarantine does.
+    // Adds P V to `pv`. Returns the keys that it left out for values that are not finite, as
+    // KvLoader::quarantine does.
     static TILEWISE_DEVICE uint64_t sum_values(const jobs::Attention& job, const Tile& tile, const Step& step,
-                                               const WeightedKey* keys, const float (&rescale)[2],
-                                               double (&sums)[2][8]) {
-        const int column = tile.slice * kWidth + 8 * lane_index();
-        float added[2][8]{};
+                                               const WeightedKey* keys, Values& pv) {
+        const int column = tile.slice * kWidth + Values::first_column();
         uint64_t spoiled = 0;
         TILEWISE_NO_UNROLL
         for (int key = 0; key < kBlockKeys && column < job.v.size; ++key) {
@@ -150,14 +144,9 @@ private:
                 spoiled |= uint64_t{1} << key;
                 continue;
             }
-            TILEWISE_UNROLL
-            for (int i = 0; i < 16; ++i)
-                added[i / 8][i % 8] =
-                    fmaf(weighted.weights[i / 8], values.values[i % 8], added[i / 8][i % 8]);
+            Values::for_each(
+                [&](int h, int i) { pv(h, i) = fmaf(weighted.weights[h], values.values[i], pv(h, i)); });
         }
-        TILEWISE_UNROLL
-        for (int i = 0; i < 16; ++i)
-            sums[i / 8][i % 8] = sums[i / 8][i % 8] * rescale[i / 8] + added[i / 8][i % 8];
         return step.differs_by_row() ? reduce_lanes(spoiled, [](uint64_t a, uint64_t b) { return a | b; })
                                      : 0;
     }

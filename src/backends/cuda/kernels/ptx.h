@@ -207,7 +207,7 @@ TILEWISE_DEVICE void publish_to_warpgroups() { asm volatile("fence.proxy.async.s
 
 // The compiler does not know that the products run on, so this keeps it from moving a use of their registers
 // across `start_products` or `finish_products`.
-TILEWISE_DEVICE void pin(float (&sums)[8][4]) { asm volatile("" : TILEWISE_SUMS_32(sums)::"memory"); }
+TILEWISE_DEVICE void pin(float (&sums)[4]) { asm volatile("" : TILEWISE_SUMS_4(sums)::"memory"); }
 TILEWISE_DEVICE void pin(uint32_t (&a)[4]) {
     asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3])::"memory");
 }
@@ -219,7 +219,7 @@ TILEWISE_DEVICE void finish_products() {
 
 // sums (64 x 64) += a (64 x 16) * b (16 x 64). Both are descriptors, and K-major.
 template <Format kHalf>
-TILEWISE_DEVICE void warpgroup_mma(float (&sums)[8][4], uint64_t a, uint64_t b) {
+TILEWISE_DEVICE void warpgroup_mma(float sums[8][4], uint64_t a, uint64_t b) {
 #define TILEWISE_FROM_SHARED(types)                                       \
     asm volatile(TILEWISE_WGMMA(types) "%32, %33, adds, 1, 1, 0, 0;\n\t}" \
                  : TILEWISE_SUMS_32(sums)                                 \
@@ -229,7 +229,7 @@ TILEWISE_DEVICE void warpgroup_mma(float (&sums)[8][4], uint64_t a, uint64_t b) 
 
 // The same with `a` in registers, and `b` N-major.
 template <Format kHalf>
-TILEWISE_DEVICE void warpgroup_mma_transposed(float (&sums)[8][4], const uint32_t (&a)[4], uint64_t b) {
+TILEWISE_DEVICE void warpgroup_mma_transposed(float sums[8][4], const uint32_t (&a)[4], uint64_t b) {
 #define TILEWISE_FROM_REGISTERS(types)                                                  \
     asm volatile(TILEWISE_WGMMA(types) "{%32, %33, %34, %35}, %36, adds, 1, 1, 1;\n\t}" \
                  : TILEWISE_SUMS_32(sums)                                               \

@@ -34,16 +34,14 @@ TILEWISE_DEVICE float value_or(const jobs::View& view, int batch, int head, floa
 
 TILEWISE_DEVICE Eight widen_bytes(Format format, uint64_t codes) {
     Eight eight;
-    TILEWISE_UNROLL
-    for (int i = 0; i < 8; ++i) eight.values[i] = widen_byte(format, codes >> (8 * i) & 0xffU);
+    unrolled<8>([&](int i) { eight.values[i] = widen_byte(format, codes >> (8 * i) & 0xffU); });
     return eight;
 }
 
 template <Format kHalf>
 TILEWISE_DEVICE Eight widen_chunk(const Chunk& chunk) {
     Eight eight;
-    TILEWISE_UNROLL
-    for (int i = 0; i < 8; ++i) eight.values[i] = ptx::unpack<kHalf>(chunk.words[i / 2] >> (i % 2 * 16));
+    unrolled<8>([&](int i) { eight.values[i] = ptx::unpack<kHalf>(chunk.words[i / 2] >> (i % 2 * 16)); });
     return eight;
 }
 
@@ -63,8 +61,7 @@ struct alignas(16) Quad {
 TILEWISE_DEVICE Eight load_floats(const std::byte* source) {
     const Quad quads[2] = {load<Quad>(source), load<Quad>(source + sizeof(Quad))};
     Eight eight;
-    TILEWISE_UNROLL
-    for (int i = 0; i < 8; ++i) eight.values[i] = quads[i / 4].values[i % 4];
+    unrolled<8>([&](int i) { eight.values[i] = quads[i / 4].values[i % 4]; });
     return eight;
 }
 

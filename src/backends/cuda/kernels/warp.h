@@ -25,6 +25,13 @@ TILEWISE_DEVICE T load(const std::byte* address) {
     return *reinterpret_cast<const T*>(address);
 }
 
+// Calls visit(0) to visit(kCount - 1). Each index is a constant once compiled, so it can pick a register.
+template <int kCount, class Visit>
+TILEWISE_DEVICE void unrolled(Visit visit) {
+    TILEWISE_UNROLL
+    for (int index = 0; index < kCount; ++index) visit(index);
+}
+
 // Combines the values of the lanes whose numbers differ only in the bits from kFirstGap to below kEndGap.
 template <int kFirstGap = 1, int kEndGap = kLanes, class Number, class Combine>
 TILEWISE_DEVICE Number reduce_lanes(Number value, Combine combine) {

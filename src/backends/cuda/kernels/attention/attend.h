@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/attention/finish.h"
+#include "backends/cuda/kernels/attention/walker.h"
 
 namespace tilewise::cuda {
 

@@ -4,30 +4,25 @@
 
 #include "backends/cuda/kernels/attention/walker.h"
 #include "backends/cuda/kernels/quantized.h"
+#include "backends/cuda/kernels/tiles/shared_tile.h"
 
 namespace tilewise::cuda {
 
 constexpr int kTeam = 8;
 constexpr int kWarpTeams = kLanes / kTeam;
 
-// With paired rows, the two halves of a row lie kPairGap apart, so that one thread gets the scores of both.
-template <int kPairGap>
-TILEWISE_DEVICE int tile_row_of(const jobs::Attention& job, int matrix_row) {
-    return job.pairs_rows != 0 ? matrix_row / (2 * kPairGap) * kPairGap + matrix_row % kPairGap : matrix_row;
-}
-
-// Also writes the rows' terms. Up to four warps fill the matrix, and a barrier must follow.
-template <Format kHalf, int kWidth, int kPairGap, int kRows>
-TILEWISE_DEVICE void prepare_queries(const jobs::Attention& job, const Tile& tile, std::byte* matrix,
-                                     int first_row) {
+// Fills Q for scores of this layout, and writes the rows' terms. Up to four warps share the work, and a
+// barrier must follow.
+template <class Layout, Format kHalf, int kRows, int kWidth>
+TILEWISE_DEVICE void load_queries(const jobs::Attention& job, const Tile& tile,
+                                  const SharedTile<kHalf, kRows, kWidth>& q, int first_row) {
     constexpr int kPanels = kWidth / kPanelValues;
     const int member = lane_index() % kTeam;
     const int teams = lesser(block_warps(), 4) * kWarpTeams;
     TILEWISE_NO_UNROLL
-    for (int matrix_row = ptx::thread_index() / kTeam % (4 * kWarpTeams); matrix_row < kRows;
-         matrix_row += teams) {
-        const int row = tile_row_of<kPairGap>(job, first_row + matrix_row);
-        const bool is_rest = job.pairs_rows != 0 && matrix_row / kPairGap % 2 == 1;
+    for (int q_row = ptx::thread_index() / kTeam % (4 * kWarpTeams); q_row < kRows; q_row += teams) {
+        const int row = tile_row_of<Layout>(job, first_row + q_row);
+        const bool is_rest = job.pairs_rows != 0 && q_row / Layout::kRowGap % 2 == 1;
         Eight parts[kPanels]{};
         float largest = 0;
         if (row < tile.rows) {
@@ -46,10 +41,8 @@ TILEWISE_DEVICE void prepare_queries(const jobs::Attention& job, const Tile& til
         for (int panel = 0; panel < kPanels; ++panel) {
             Eight part = scaled(parts[panel], exponent);
             const Eight rounded = widen_chunk<kHalf>(narrow_to_chunk<kHalf>(part));
-            TILEWISE_UNROLL
-            for (int i = 0; i < 8; ++i) part.values[i] -= is_rest ? rounded.values[i] : 0.0F;
-            at<Chunk>(matrix + panel_offset(kRows, matrix_row, panel * kPanelBytes + member * kChunkBytes)) =
-                narrow_to_chunk<kHalf>(part);
+            unrolled<8>([&](int i) { part.values[i] -= is_rest ? rounded.values[i] : 0.0F; });
+            q.chunk_at(q_row, panel * kPanelValues + 8 * member) = narrow_to_chunk<kHalf>(part);
         }
         if (row >= tile.rows || is_rest || member != 0) continue;
         jobs::RowTerms terms = tile.terms_of(job, row);
@@ -61,15 +54,13 @@ TILEWISE_DEVICE void prepare_queries(const jobs::Attention& job, const Tile& til
     }
 }
 
-// The rows of a K or V matrix that one warp fills.
-template <Format kHalf, int kWidth, int kMatrixRows>
-struct CacheRows {
+// Fills one warp's rows of a tile of K or V.
+template <Format kHalf, int kRows, int kWidth>
+struct KvLoader {
     static constexpr int kRowBytes = 2 * kWidth;
-    static constexpr int kMatrixBytes = kMatrixRows * kRowBytes;
     static constexpr int kPanels = kWidth / kPanelValues;
-    static constexpr int kScales = kWidth / kQuantBlock;
 
-    std::byte* matrix;
+    SharedTile<kHalf, kRows, kWidth> target;
     int first_row, count;
 
     // Starts to copy their bytes as they are. Lane i gives row i's source, or null for zeros.
@@ -111,9 +102,9 @@ struct CacheRows {
         }
     }
 
-    // Once the bytes have landed, widens them in place. With `scales`, a quantized row becomes its levels,
-    // which are exact, and leaves its scales there.
-    TILEWISE_DEVICE void widen(Format format, float* scales) const {
+    // Once the bytes have landed, widens them in place. If the tile takes scales, a quantized row becomes
+    // its levels, which are exact.
+    TILEWISE_DEVICE void widen(Format format) const {
         TILEWISE_NO_UNROLL
         for (int round = 0; round < count / kWarpTeams; ++round) {
             // From the last panel to the first, since each overwrites only the bytes of later ones, or its
@@ -121,7 +112,7 @@ struct CacheRows {
             TILEWISE_NO_UNROLL
             for (int panel = kPanels - 1; panel >= 0; --panel) {
                 const Chunk chunk = narrow_to_chunk<kHalf>(
-                    decode(format, round, panel * kPanelValues + lane_index() % kTeam * 8, scales));
+                    decode(format, round, panel * kPanelValues + lane_index() % kTeam * 8));
                 ptx::sync_warp();
                 own_chunk(round, panel) = chunk;
             }
@@ -157,13 +148,13 @@ private:
             ptx::shuffle(std::bit_cast<uint64_t>(own_source), row_in(round)));
     }
     TILEWISE_DEVICE std::byte* cell(int round, int byte) const {
-        return matrix + panel_offset(kMatrixRows, first_row + row_in(round), byte);
+        return target.byte_at(first_row + row_in(round), byte);
     }
     TILEWISE_DEVICE Chunk& own_chunk(int round, int panel) const {
-        return at<Chunk>(cell(round, panel * kPanelBytes + lane_index() % kTeam * kChunkBytes));
+        return target.chunk_at(first_row + row_in(round), panel * kPanelValues + lane_index() % kTeam * 8);
     }
 
-    TILEWISE_DEVICE Eight decode(Format format, int round, int first, float* scales) const {
+    TILEWISE_DEVICE Eight decode(Format format, int round, int first) const {
         // A quantized value might not fit f16.
         if (kHalf == Format::f16 || format == Format::f8_e4m3)
             return widen_bytes(Format::f8_e4m3, load<uint64_t>(cell(round, first)));
@@ -173,18 +164,18 @@ private:
             decoded = decode_cache_block<decltype(tag)::value>(
                 [&](int offset) { return load<uint16_t>(cell(round, block + offset)); }, first % kQuantBlock);
         });
-        if (scales == nullptr) return decoded.values();
+        if (target.scales == nullptr) return decoded.values();
         if (first % kQuantBlock == 0)
-            scales[(first_row + row_in(round)) * kScales + first / kQuantBlock] = decoded.scale;
+            target.scale_at(first_row + row_in(round), first / kQuantBlock) = decoded.scale;
         return decoded.levels;
     }
 };
 
-// Null unless the keys are quantized.
+// The scales of K in shared memory, from the `first`th on. Null unless the keys are quantized.
 template <Format kHalf>
-TILEWISE_DEVICE float* key_scales(const jobs::Attention& job) {
+TILEWISE_DEVICE float* key_scales(const jobs::Attention& job, int first) {
     return kHalf == Format::bf16 && job.scales_offset != 0
-               ? &at<float>(ptx::shared_memory() + job.scales_offset)
+               ? &at<float>(ptx::shared_memory() + job.scales_offset) + first
                : nullptr;
 }
 

@@ -1,45 +1,14 @@
-// The prefill kernel: each warp has 16 rows, and all share blocks of 64 keys. V is on its way while the
-// scores are computed, and the next K while the values are summed. `Products` has the matrix instructions.
+// The prefill kernel: each warp has 16 rows, and all share steps of 64 keys. V is on its way while the scores
+// are computed, and the next K while the values are summed. Mma is WarpMma or WarpgroupMma.
 #pragma once
 
 #include "backends/cuda/kernels/attention/attend.h"
 #include "backends/cuda/kernels/attention/operands.h"
+#include "backends/cuda/kernels/attention/score_mask.h"
 
 namespace tilewise::cuda {
 
-// A warp's 16 rows by 64 columns, as both mma and wgmma leave them.
-using Fragment = float[8][4];
-
-// The same rows of weights, as four operands of 16 keys.
-using Weights = uint32_t[4][4];
-
-struct SixteenKeys {
-    static constexpr int kStepKeys = kBlockKeys;
-    static constexpr int kKeys = 16;
-    static constexpr int kFirstGap = 1;
-    static constexpr int kEndGap = 4;
-
-    static TILEWISE_DEVICE int first_key() { return lane_index() % 4 * 2; }
-    static TILEWISE_DEVICE int key(int i) { return i / 2 * 8 + i % 2; }
-    static TILEWISE_DEVICE float& cell(Fragment& scores, int h, int i) {
-        return scores[i / 2][2 * h + i % 2];
-    }
-};
-
-// Of a group of four warps.
-constexpr int kGroupRows = 4 * jobs::kWarpRows;
-
-// K, V, and a Q for each group of warps, in that order. All have the same size.
-template <int kWidth>
-struct PrefillMatrices {
-    static constexpr int kMatrixBytes = kBlockKeys * 2 * kWidth;
-
-    static TILEWISE_DEVICE std::byte* keys() { return ptx::shared_memory(); }
-    static TILEWISE_DEVICE std::byte* values() { return keys() + kMatrixBytes; }
-    static TILEWISE_DEVICE std::byte* queries() { return values() + (1 + warp_index() / 4) * kMatrixBytes; }
-};
-
-template <Format kHalf, int kSize, class Products>
+template <Format kHalf, int kSize, class Mma>
 class PrefillTile {
 public:
     static constexpr int kWidth = kSize;
@@ -50,121 +19,93 @@ public:
         Walker<kBlockKeys> walker(tile, 0, 1);
         Step step = walker.next(job, tile);
         RawSlot slot = locate_key(job, tile, step, own_key());
-        if (step.exists()) fetch(job, tile, job.k, Matrices::keys(), slot);
-        prepare_queries<kHalf, kWidth, 8, kGroupRows>(job, tile, Matrices::queries(),
-                                                      warp_index() / 4 * kGroupRows);
+        if (step.exists()) fetch(job, tile, job.k, k(job), slot);
+        load_queries<Scores>(job, tile, q(), warp_index() / 4 * kGroupRows);
 
-        const int first_row = warp_index() * jobs::kWarpRows / Products::kRowsAtOnce * Products::kRowsAtOnce;
-        const bool computes = tile_row_of<8>(job, first_row) < tile.rows;
-        Softmax<SixteenKeys> softmax(tile, own_row(job, 0), own_row(job, 1));
-        Fragment sums[kPanels]{};
+        const int first_mma_row = warp_index() / Mma::kWarps * Mma::kWarps * jobs::kWarpRows;
+        const bool has_rows = tile_row_of<Scores>(job, first_mma_row) < tile.rows;
+        ScoreMask<Scores> mask(job, tile, first_row());
+        OnlineSoftmax softmax;
+        RegisterTile<MmaLayout, kWidth> o;
 
         while (step.exists()) {
-            wait_and_convert(job, job.k, Matrices::keys(), key_scales<kHalf>(job), false);
+            wait_and_convert(job, job.k, k(job), false);
             ptx::sync_block();
-            fetch(job, tile, job.v, Matrices::values(), slot);
+            fetch(job, tile, job.v, v(), slot);
             const Step next = walker.next(job, tile);
             slot = locate_key(job, tile, next, own_key());
             const int next_block = next.exists() ? next.first_key / static_cast<int>(kBlockKeys) : -1;
 
-            Weights weights{};
-            if (computes) {
-                Fragment scores{};
-                float rescale[2];
-                Products::score_keys(job, scores);
-                softmax.template weigh<kHalf>(job, tile, step, scores, rescale);
-                pack_weights(scores, weights);
-                shrink(rescale, sums);
+            OperandTile<kHalf, MmaLayout, kBlockKeys> rounded_p;
+            if (has_rows) {
+                Scores s = Mma::multiply_transposed(q(), k(job));
+                mask.apply(step, s);
+                const RowVector rescale = softmax.raise_row_max(s);
+                const Scores p = softmax.weights(s, tile.weight_exponent);
+                softmax.add_to_row_sum(rescale, p);
+                rounded_p = round_weights<kHalf>(job, p);
+                // After the first steps, a row's maximum seldom changes.
+                if (ptx::ballot(rescale[0] != 1 || rescale[1] != 1) != 0) o *= rescale;
             }
 
-            wait_and_convert(job, job.v, Matrices::values(), nullptr, step.differs_by_row());
+            wait_and_convert(job, job.v, v(), step.differs_by_row());
             ptx::sync_block();
-            if (next_block >= 0) fetch(job, tile, job.k, Matrices::keys(), slot);
-            if (step.differs_by_row()) softmax.spoil(notes_of(job).spoiled_keys);
-            if (computes) Products::sum_values(weights, sums);
+            if (next_block >= 0) fetch(job, tile, job.k, k(job), slot);
+            if (step.differs_by_row()) mask.spoil_rows_that_saw(notes_of(job).spoiled_keys, softmax);
+            if (has_rows) Mma::add_product(o, rounded_p, v());
             if (next_block < 0) break;
-            // Looking again is cheaper than the registers that would keep it.
+            // Reading the block mask again is cheaper than the registers that would keep `next`.
             step = step_at<kBlockKeys>(job, tile, next_block);
         }
         ptx::sync_block();
-        return leave_states(job, softmax, sums);
+        softmax.store_states(job, o, first_row(), ptx::shared_memory());
+        return {ptx::shared_memory(), jobs::state_bytes(kWidth), 1, 0};
     }
 
 private:
-    static constexpr int kPanels = kWidth / kPanelValues;
-    using Matrices = PrefillMatrices<kWidth>;
-    using Rows = CacheRows<kHalf, kWidth, kBlockKeys>;
+    static constexpr int kGroupRows = 4 * jobs::kWarpRows;  // of four warps
+    using Scores = RegisterTile<MmaLayout, kBlockKeys>;
+    using KvTile = SharedTile<kHalf, kBlockKeys, kWidth>;
+    using QueryTile = SharedTile<kHalf, kGroupRows, kWidth>;
 
-    static TILEWISE_DEVICE int own_row(const jobs::Attention& job, int h) {
-        return tile_row_of<8>(job, warp_index() * jobs::kWarpRows + lane_index() / 4 + 8 * h);
+    // Shared memory holds K, V, and a Q for each four warps. In the end, the states take their place.
+    static TILEWISE_DEVICE KvTile k(const jobs::Attention& job) {
+        return {ptx::shared_memory(), key_scales<kHalf>(job, 0)};
     }
+    static TILEWISE_DEVICE KvTile v() { return {ptx::shared_memory() + KvTile::kBytes}; }
+    static TILEWISE_DEVICE QueryTile q() {
+        return {ptx::shared_memory() + 2 * KvTile::kBytes + warp_index() / 4 * QueryTile::kBytes};
+    }
+    static TILEWISE_DEVICE int first_row() { return warp_index() * jobs::kWarpRows; }
 
-    // There are four warps or eight.
+    // The block's four or eight warps each load a share of a step's keys.
     static TILEWISE_DEVICE int warp_keys() { return block_warps() == 4 ? 16 : 8; }
     static TILEWISE_DEVICE int own_key() {
         return warp_index() * warp_keys() + (lane_index() & (warp_keys() - 1));
     }
-    static TILEWISE_DEVICE Rows own_rows(std::byte* matrix) {
-        return {matrix, warp_index() * warp_keys(), warp_keys()};
+    static TILEWISE_DEVICE KvLoader<kHalf, kBlockKeys, kWidth> loader(const KvTile& target) {
+        return {target, warp_index() * warp_keys(), warp_keys()};
     }
 
     static TILEWISE_DEVICE void fetch(const jobs::Attention& job, const Tile& tile, const jobs::View& cache,
-                                      std::byte* matrix, const RawSlot& slot) {
-        own_rows(matrix).fetch(cache, cache_row(job, cache, tile, slot));
+                                      const KvTile& target, const RawSlot& slot) {
+        loader(target).fetch(cache, cache_row(job, cache, tile, slot));
         ptx::commit_copies();
     }
 
-    // Waits for the warp's rows, and makes them fit to multiply. A barrier must follow.
+    // Waits for the warp's share of K or V, and makes it fit to multiply. A barrier must follow.
     static TILEWISE_DEVICE void wait_and_convert(const jobs::Attention& job, const jobs::View& cache,
-                                                 std::byte* matrix, float* scales, bool quarantines) {
+                                                 const KvTile& target, bool quarantines) {
         ptx::wait_for_copies<0>();
         if (cache.format != kHalf || quarantines) ptx::sync_warp();
-        if (cache.format != kHalf) own_rows(matrix).widen(cache.format, scales);
+        if (cache.format != kHalf) loader(target).widen(cache.format);
         if (quarantines) {
-            const uint32_t spoiled = own_rows(matrix).quarantine();
+            const uint32_t spoiled = loader(target).quarantine();
             auto* bytes = reinterpret_cast<uint8_t*>(&notes_of(job).spoiled_keys);
             if (lane_index() < warp_keys() && lane_index() % 8 == 0)
                 bytes[own_key() / 8] = static_cast<uint8_t>(spoiled >> lane_index());
         }
-        Products::publish();
-    }
-
-    static TILEWISE_DEVICE void pack_weights(const Fragment& scores, Weights& weights) {
-        TILEWISE_UNROLL
-        for (int pair = 0; pair < 16; ++pair) {
-            const float* cells = &scores[pair / 2][pair % 2 * 2];
-            weights[pair / 4][pair % 4] = ptx::pack<kHalf>(cells[0], cells[1]);
-        }
-    }
-
-    static TILEWISE_DEVICE void shrink(const float (&rescale)[2], Fragment (&sums)[kPanels]) {
-        // After the first blocks, a row's highest score seldom changes.
-        if (ptx::ballot(rescale[0] != 1 || rescale[1] != 1) == 0) return;
-        TILEWISE_UNROLL
-        for (int cell = 0; cell < kPanels * 32; ++cell)
-            sums[cell / 32][cell / 4 % 8][cell % 4] *= rescale[cell % 4 / 2];
-    }
-
-    // They go where the matrices were.
-    static TILEWISE_DEVICE States leave_states(const jobs::Attention& job,
-                                               const Softmax<SixteenKeys>& softmax,
-                                               const Fragment (&sums)[kPanels]) {
-        constexpr int kStateBytes = jobs::state_bytes(kWidth);
-        const bool paired = job.pairs_rows != 0;
-        const auto leave = [&](int h) {
-            std::byte* state = ptx::shared_memory() + own_row(job, h) * kStateBytes;
-            const Quad header = softmax.header(h);
-            if (lane_index() % 4 == 0) at<Quad>(state) = header;
-            TILEWISE_UNROLL
-            for (int i = 0; i < kWidth / 4; ++i) {
-                const float* cells = &sums[i / 16][i / 2 % 8][i % 2];
-                at<float>(state + jobs::state_bytes(SixteenKeys::first_key() + SixteenKeys::key(i))) =
-                    paired ? cells[0] + cells[2] : cells[2 * h];
-            }
-        };
-        leave(0);
-        if (!paired) leave(1);
-        return {ptx::shared_memory(), kStateBytes, 1, 0};
+        Mma::publish_stores();
     }
 };
 

@@ -86,6 +86,18 @@ struct Tile : Work {
     }
 };
 
+// The tile's row for a row of Q in shared memory. Paired rows (see jobs::Attention) lie where the layout
+// gives both to one thread.
+template <class Layout>
+TILEWISE_DEVICE int tile_row_of(const jobs::Attention& job, int q_row) {
+    constexpr int kGap = Layout::kRowGap;
+    return job.pairs_rows != 0 ? q_row / (2 * kGap) * kGap + q_row % kGap : q_row;
+}
+template <class Registers>
+TILEWISE_DEVICE int own_tile_row(const jobs::Attention& job, int first_q_row, int h) {
+    return tile_row_of<Registers>(job, first_q_row + Registers::row(h));
+}
+
 TILEWISE_DEVICE jobs::Notes& notes_of(const jobs::Attention& job) {
     return at<jobs::Notes>(ptx::shared_memory() + job.tile_bytes);
 }
