@@ -1,6 +1,5 @@
-// Decode. Keys lie on the MMA's tall side and the tile's 8 rows on its narrow one: S' = K Q' and O' = V' P'.
-// Each warp walks steps of 16 keys by itself, through a ring of copies, so the loop has no block-wide
-// barrier.
+// The decode kernel, for tiles of up to 8 rows. Each warp takes its own steps of 16 keys through a ring of
+// asynchronous copies, so the KV loop has no block-wide barrier.
 #include "backends/cuda/kernels/attention/attend.h"
 #include "backends/cuda/kernels/attention/operands.h"
 #include "backends/cuda/kernels/attention/score_mask.h"
@@ -9,14 +8,14 @@
 namespace tilewise::cuda {
 
 template <Format kHalf, int kSize>
-class DecodeTile {
+class DecodeKernel {
 public:
     static constexpr int kWidth = kSize;
     static constexpr bool kIsDecode = true;
-    static constexpr bool kIsNarrow = kHalf == Format::f16;
+    static constexpr bool kHasF16Weights = kHalf == Format::f16;
 
-    static TILEWISE_DEVICE States walk(const jobs::Attention& job, const Tile& tile) {
-        Walker<kStepKeys> walker(tile, warp_index(), block_warps());
+    static TILEWISE_DEVICE States kv_loop(const jobs::Attention& job, const Tile& tile) {
+        KvSteps<kStepKeys> kv_steps(tile, warp_index(), block_warps());
         const int own_key = lane_index() % kStepKeys;
 
         // The page numbers of the first steps are all asked for before any is needed.
@@ -24,7 +23,7 @@ public:
         RawSlot slots[kStages + 1];
         TILEWISE_UNROLL
         for (int stage = 0; stage <= kStages; ++stage) {
-            steps[stage] = walker.next(job, tile);
+            steps[stage] = kv_steps.next(job, tile);
             slots[stage] = locate_key(job, tile, steps[stage], own_key);
         }
         bool met_wrong_page = false;
@@ -38,7 +37,7 @@ public:
         const QueryTile q{ptx::shared_memory()};
         load_queries<Scores>(job, tile, q, 0);
         ptx::sync_block();
-        // The fetches above may have said so before the note was cleared.
+        // The fetches above may have noted a wrong page before attend() cleared the note.
         if (met_wrong_page) notes_of(job).met_wrong_page = 1;
         ScoreMask<Scores> mask(job, tile, 0);
         OnlineSoftmax softmax;
@@ -58,7 +57,7 @@ public:
 
             ptx::sync_warp();
             fetch(job, tile, slots[0], stage);
-            shift_in(steps, walker.next(job, tile));
+            shift_in(steps, kv_steps.next(job, tile));
             slots[0] = locate_key(job, tile, steps[kStages], own_key);
         }
         softmax.store_states(job, o, 0, ring());
@@ -73,8 +72,7 @@ private:
     using KvTile = SharedTile<kHalf, kStepKeys, kWidth>;
     static constexpr int kRingBytes = 2 * kStages * KvTile::kBytes;
 
-    // Shared memory holds Q, and each warp's ring of K and V. In the end, a warp's states take its ring's
-    // place.
+    // Shared memory holds Q, and a ring of K and V for each warp, which its states replace in the end.
     static TILEWISE_DEVICE std::byte* ring() {
         return ptx::shared_memory() + QueryTile::kBytes + warp_index() * kRingBytes;
     }
@@ -87,7 +85,7 @@ private:
         return {target, 0, kStepKeys};
     }
 
-    // Past the last step the group is empty, which keeps the count of groups even.
+    // Past the last step this commits an empty group of copies, since the waits count groups.
     static TILEWISE_DEVICE void fetch(const jobs::Attention& job, const Tile& tile, const RawSlot& slot,
                                       int stage) {
         if (ptx::ballot(slot.column >= 0) != 0) {
@@ -111,6 +109,6 @@ private:
     }
 };
 
-TILEWISE_MATRIX_KERNELS(decode_tile, DecodeTile, jobs::kDecodeThreads)
+TILEWISE_MATRIX_KERNELS(decode_tile, DecodeKernel, jobs::kDecodeThreads)
 
 }  // namespace tilewise::cuda

@@ -1,18 +1,18 @@
-// Attention in f32 without matrix instructions, for whatever the other kernels leave. A warp has two rows. A
-// lane scores two keys of each block, and then sums eight columns of V.
+// Attention in f32 without tensor cores, for whatever the other kernels leave. A warp has two rows. A
+// lane scores two keys of each step, and then sums eight columns of V.
 #include "backends/cuda/kernels/attention/attend.h"
 #include "backends/cuda/kernels/attention/score_mask.h"
 #include "backends/cuda/kernels/quantized.h"
 
 namespace tilewise::cuda {
 
-class PlainTile {
+class PlainKernel {
 public:
     static constexpr int kWidth = jobs::kPlainWidth;
     static constexpr bool kIsDecode = false;
-    static constexpr bool kIsNarrow = false;
+    static constexpr bool kHasF16Weights = false;
 
-    static TILEWISE_DEVICE States walk(const jobs::Attention& job, const Tile& tile) {
+    static TILEWISE_DEVICE States kv_loop(const jobs::Attention& job, const Tile& tile) {
         const States states{ptx::shared_memory(), kStateBytes, 1, 0};
         const int first_row = 2 * warp_index();
         if (first_row >= tile.rows) return states;
@@ -27,8 +27,8 @@ public:
         RegisterTile<PlainLayout<8>, kWidth, double> o;  // a float would lose digits over thousands of steps
 
         int turn = 0;
-        Walker<kBlockKeys> walker(tile, 0, 1);
-        for (Step step = walker.next(job, tile); step.exists(); step = walker.next(job, tile)) {
+        KvSteps<kBlockKeys> kv_steps(tile, 0, 1);
+        for (Step step = kv_steps.next(job, tile); step.exists(); step = kv_steps.next(job, tile)) {
             Scores s;
             const std::byte* value_rows[2]{};
             TILEWISE_NO_UNROLL
@@ -61,7 +61,7 @@ private:
     using Values = RegisterTile<PlainLayout<8>, kWidth>;
     static constexpr int kStateBytes = jobs::state_bytes(kWidth);
 
-    // Of q with K, and of qv with V.
+    // A score has a term of q with K, and under MLA one of qv with V.
     struct Term {
         const std::byte* row;
         double factor;
@@ -75,7 +75,7 @@ private:
         float weights[2];
     };
 
-    // Two tables take turns, so that one barrier is enough for each block of keys.
+    // Two tables take turns, so that one barrier is enough for each step.
     static TILEWISE_DEVICE WeightedKey* weighted_keys(int turn) {
         return &at<WeightedKey>(ptx::shared_memory() + jobs::kPlainRows * kStateBytes +
                                 warp_index() * jobs::kPlainWarpBytes) +
@@ -152,6 +152,6 @@ private:
     }
 };
 
-TILEWISE_KERNEL(plain_tile, jobs::Attention, jobs::kPlainRows / 2 * kLanes, attend<PlainTile>)
+TILEWISE_KERNEL(plain_tile, jobs::Attention, jobs::kPlainRows / 2 * kLanes, attend<PlainKernel>)
 
 }  // namespace tilewise::cuda

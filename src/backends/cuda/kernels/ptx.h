@@ -72,7 +72,7 @@ TILEWISE_DEVICE bool sync_block_any(bool vote) { return __syncthreads_or(vote) !
 
 TILEWISE_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0U, vote); }
 
-// For numbers of 32 or 64 bits. `lane` is 0 to 31.
+// Shuffles take numbers of 32 or 64 bits. `lane` is 0 to 31.
 template <class Number>
 TILEWISE_DEVICE Number shuffle(Number value, int lane) {
     return __shfl_sync(~0U, value, lane);
@@ -115,7 +115,7 @@ TILEWISE_DEVICE uint32_t pack(float low, float high) {
     return pair;
 }
 
-// The value in the low 16 bits.
+// Widens the value in the low 16 bits.
 template <Format kHalf>
 TILEWISE_DEVICE float unpack(uint32_t pair) {
     if constexpr (kHalf == Format::bf16) return __uint_as_float(pair << 16);
@@ -126,7 +126,7 @@ TILEWISE_DEVICE float unpack(uint32_t pair) {
 
 // ---- Asynchronous copies into shared memory ----
 
-// Of 4 or 16 bytes. Unless `wanted`, it reads nothing and writes zeros.
+// Copies 4 or 16 bytes. Unless `wanted`, it reads nothing and writes zeros.
 template <int kBytes>
 TILEWISE_DEVICE void copy_async(std::byte* shared, const std::byte* global, bool wanted) {
     const int read = wanted ? kBytes : 0;
@@ -142,7 +142,7 @@ TILEWISE_DEVICE void copy_async(std::byte* shared, const std::byte* global, bool
 }
 TILEWISE_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-// Until at most this many of the thread's latest groups are on their way.
+// Waits until at most this many of the thread's latest groups are on their way.
 template <int kPending>
 TILEWISE_DEVICE void wait_for_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
@@ -150,7 +150,7 @@ TILEWISE_DEVICE void wait_for_copies() {
 
 // ---- A warp's matrix instructions ----
 
-// Four 8 x 8 matrices of 16-bit values. Lane 8i + r names row r of matrix i.
+// ldmatrix: four 8 x 8 matrices of 16-bit values. Lane 8i + r names row r of matrix i.
 TILEWISE_DEVICE void load_matrices(uint32_t (&parts)[4], const std::byte* row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(parts[0]), "=r"(parts[1]), "=r"(parts[2]), "=r"(parts[3])
@@ -188,7 +188,7 @@ TILEWISE_DEVICE void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, 
     TILEWISE_WITH_HALF(TILEWISE_MMA)
 }
 
-// ---- The matrix instructions of a group of four warps, on Hopper ----
+// ---- wgmma: the matrix instructions of a warpgroup, on Hopper ----
 
 #ifdef TILEWISE_HAS_WARPGROUPS
 
@@ -202,7 +202,7 @@ TILEWISE_DEVICE void mma(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, 
     " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, " \
     "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
 
-// Lets these instructions see what the thread has written to shared memory, once a barrier follows.
+// Lets wgmma see what the thread has written to shared memory, once a barrier follows.
 TILEWISE_DEVICE void publish_to_warpgroups() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // The compiler does not know that the products run on, so this keeps it from moving a use of their registers

@@ -71,7 +71,7 @@ TILEWISE_DEVICE void store_floats(std::byte* target, const Eight& eight) {
     at<Quad>(target + sizeof(Quad)) = {{values[4], values[5], values[6], values[7]}};
 }
 
-// `first` is a multiple of 8. What lies past the row's end is zero.
+// Loads a row's values from `first`, a multiple of 8. What lies past the row's end is zero.
 TILEWISE_DEVICE Eight load_eight_values(const jobs::View& view, const std::byte* row, int first) {
     Eight eight{};
     if (first >= view.size) return eight;
@@ -102,7 +102,7 @@ TILEWISE_DEVICE void store_value(const jobs::View& view, std::byte* row, int64_t
     }
 }
 
-// For f32, f16 and bf16.
+// The view must be f32, f16 or bf16.
 TILEWISE_DEVICE void store_eight_values(const jobs::View& view, std::byte* row, int first, Eight eight) {
     if (view.alignment == 16 && first <= view.size - 8) {
         if (view.format == Format::f32) return store_floats(row + int64_t{4} * first, eight);

@@ -50,7 +50,7 @@ TILEWISE_DEVICE float max_lanes(float value) {
     return reduce_lanes<kFirstGap, kEndGap>(value, [](float a, float b) { return fmaxf(a, b); });
 }
 
-// Of this lane and the lower ones. It is right in the first `lanes`.
+// The inclusive prefix sum over a warp. Only the first `lanes` lanes get it right.
 template <class Number>
 TILEWISE_DEVICE Number running_sum(Number value, int lanes) {
     TILEWISE_NO_UNROLL

@@ -5,8 +5,8 @@
 namespace tilewise::cuda {
 
 template <Format kHalf, int kWidth>
-using WarpTile = PrefillTile<kHalf, kWidth, WarpMma>;
+using WarpKernel = PrefillKernel<kHalf, kWidth, WarpMma>;
 
-TILEWISE_MATRIX_KERNELS(warp_tile, WarpTile, jobs::kPrefillThreads)
+TILEWISE_MATRIX_KERNELS(warp_tile, WarpKernel, jobs::kPrefillThreads)
 
 }  // namespace tilewise::cuda

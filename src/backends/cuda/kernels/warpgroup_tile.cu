@@ -5,8 +5,8 @@
 namespace tilewise::cuda {
 
 template <Format kHalf, int kWidth>
-using WarpgroupTile = PrefillTile<kHalf, kWidth, WarpgroupMma>;
+using WarpgroupKernel = PrefillKernel<kHalf, kWidth, WarpgroupMma>;
 
-TILEWISE_MATRIX_KERNELS(warpgroup_tile, WarpgroupTile, jobs::kPrefillThreads)
+TILEWISE_MATRIX_KERNELS(warpgroup_tile, WarpgroupKernel, jobs::kPrefillThreads)
 
 }  // namespace tilewise::cuda

@@ -1,5 +1,5 @@
-// From a block's states to the outputs. Of a split tile's blocks, the last to arrive merges all their states,
-// in the order of the KV splits.
+// The epilogue: merges partial states, and writes out and lse. Under split-KV, the last of a tile's blocks to
+// arrive merges all their states, in the order of the KV splits.
 #pragma once
 
 #include "backends/cuda/kernels/attention/softmax.h"
@@ -7,49 +7,49 @@
 namespace tilewise::cuda {
 
 // Eight columns of a row's state.
-struct Merged {
-    float top = -kInfinity;
-    float total = 0;
-    Eight sums{};
+struct MergedState {
+    float row_max = -kInfinity;
+    float row_sum = 0;
+    Eight o{};
 };
 
-TILEWISE_DEVICE Merged merge_states(const States& states, int row, int column) {
+TILEWISE_DEVICE MergedState merge_states(const States& states, int row, int column) {
     const std::byte* first = states.first + row * states.row_stride;
-    Merged merged;
+    MergedState merged;
     TILEWISE_UNROLL_4
     for (int index = 0; index < states.count; ++index)
-        merged.top = fmaxf(merged.top, load<float>(first + index * states.stride));
-    const float base = base_of(merged.top);
+        merged.row_max = fmaxf(merged.row_max, load<float>(first + index * states.stride));
+    const float base = base_of(merged.row_max);
     TILEWISE_UNROLL_4
     for (int index = 0; index < states.count; ++index) {
         const std::byte* state = first + index * states.stride;
         const Quad header = load<Quad>(state);
-        const Eight sums = load_floats(state + jobs::state_bytes(column));
-        const float share = weight_of(header.values[0], base);
-        merged.total = fmaf(share, header.values[1], merged.total);
+        const Eight o = load_floats(state + jobs::state_bytes(column));
+        const float rescale = weight_of(header.values[0], base);
+        merged.row_sum = fmaf(rescale, header.values[1], merged.row_sum);
         TILEWISE_UNROLL
-        for (int i = 0; i < 8; ++i)
-            merged.sums.values[i] = fmaf(share, sums.values[i], merged.sums.values[i]);
+        for (int i = 0; i < 8; ++i) merged.o.values[i] = fmaf(rescale, o.values[i], merged.o.values[i]);
     }
     return merged;
 }
 
 TILEWISE_DEVICE void write_result(const jobs::Attention& job, const Tile& tile, int row, int column,
-                                  Merged merged) {
+                                  MergedState merged) {
     const jobs::RowTerms& terms = row_terms(job)[row];
-    const float top = fmaxf(merged.top, terms.sink);
-    const float share = weight_of(merged.top, base_of(top));
-    const float total = fmaf(share, merged.total, weight_of(terms.sink, base_of(top), tile.weight_exponent));
-    const float divisor = total == 0 ? 1.0F : total;
+    const float row_max = fmaxf(merged.row_max, terms.sink);
+    const float rescale = weight_of(merged.row_max, base_of(row_max));
+    const float row_sum =
+        fmaf(rescale, merged.row_sum, weight_of(terms.sink, base_of(row_max), tile.weight_exponent));
+    const float divisor = row_sum == 0 ? 1.0F : row_sum;
     // Adding zero keeps a hidden key from deciding the sign of a zero.
     TILEWISE_UNROLL
-    for (float& sum : merged.sums.values) sum = fmaf(sum * share / divisor, terms.value_descale, 0.0F);
-    store_eight_values(job.out, tile.query_row(job.out, terms.token, terms.head), column, merged.sums);
+    for (float& value : merged.o.values) value = fmaf(value * rescale / divisor, terms.value_descale, 0.0F);
+    store_eight_values(job.out, tile.query_row(job.out, terms.token, terms.head), column, merged.o);
     if (column != 0 || job.lse.data == nullptr) return;
     const Sequence& sequence = tile.sequence;
     at<float>(job.lse.row(0, sequence.query_row, terms.head) +
               (sequence.query_start + terms.token) * job.lse.strides[3]) =
-        total == 0 ? -kInfinity : top + logf(total * ptx::quick_exp2(-tile.weight_exponent));
+        row_sum == 0 ? -kInfinity : row_max + logf(row_sum * ptx::quick_exp2(-tile.weight_exponent));
 }
 
 // Says whether all the tile's other blocks have come here, and makes what they wrote visible.
@@ -68,7 +68,8 @@ TILEWISE_DEVICE bool arrives_last(const jobs::Attention& job, const Tile& tile) 
     return ptx::sync_block_any(is_last);
 }
 
-// The states are kWidth wide, and a barrier has followed their writing.
+// Writes the tile's result, or under split-KV saves this block's part. A barrier must have followed the
+// writing of `states`.
 template <int kWidth>
 TILEWISE_DEVICE void finish_kv_split(const jobs::Attention& job, const Tile& tile, States states) {
     constexpr int kStateBytes = jobs::state_bytes(kWidth);
@@ -78,7 +79,7 @@ TILEWISE_DEVICE void finish_kv_split(const jobs::Attention& job, const Tile& til
                              int64_t{row} * tile.splits) *
                                 kStateBytes;
     };
-    bool is_whole = tile.splits == 1;
+    bool has_all_keys = tile.splits == 1;
     // The first turn takes the block's own states. Later ones take as many saved rows as shared memory holds.
     for (int first_row = 0, rows = tile.rows;;) {
         TILEWISE_NO_UNROLL
@@ -86,27 +87,27 @@ TILEWISE_DEVICE void finish_kv_split(const jobs::Attention& job, const Tile& til
             const int row = piece / (kWidth / 8);
             const int column = piece % (kWidth / 8) * 8;
             if (tile.slice * kWidth + column >= job.out.size) continue;
-            Merged merged = merge_states(states, row, column);
-            if (notes_of(job).met_wrong_page != 0) merged.total = NAN;
-            if (is_whole) {
+            MergedState merged = merge_states(states, row, column);
+            if (notes_of(job).met_wrong_page != 0) merged.row_sum = NAN;
+            if (has_all_keys) {
                 write_result(job, tile, first_row + row, tile.slice * kWidth + column, merged);
                 continue;
             }
             std::byte* saved = saved_row(row) + tile.kv_split * kStateBytes;
-            if (column == 0) at<Quad>(saved) = {{merged.top, merged.total, 0, 0}};
-            store_floats(saved + jobs::state_bytes(column), merged.sums);
+            if (column == 0) at<Quad>(saved) = {{merged.row_max, merged.row_sum, 0, 0}};
+            store_floats(saved + jobs::state_bytes(column), merged.o);
         }
-        if (is_whole) {
+        if (has_all_keys) {
             first_row += rows;
             if (first_row == tile.rows) return;
             ptx::sync_block();
         } else if (!arrives_last(job, tile)) {
             return;
         }
-        is_whole = true;
+        has_all_keys = true;
         rows = lesser(tile.rows - first_row, job.tile_bytes / row_bytes);
 
-        // All at once, since a loop of loads would wait for the L2 cache at every turn.
+        // The states are copied all at once, since a loop of loads would wait for the L2 cache at every turn.
         const std::byte* source = saved_row(first_row);
         for (int byte = ptx::thread_index() * kChunkBytes; byte < rows * row_bytes;
              byte += ptx::block_threads() * kChunkBytes)

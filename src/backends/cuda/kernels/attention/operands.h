@@ -1,8 +1,7 @@
-// Brings rows of Q, K and V into shared memory as 16-bit matrices, kWidth values wide. A team of eight lanes
-// takes a row.
+// Loads Q, K and V into SharedTiles, converting them to 16 bits. A team of eight lanes takes a row.
 #pragma once
 
-#include "backends/cuda/kernels/attention/walker.h"
+#include "backends/cuda/kernels/attention/tile.h"
 #include "backends/cuda/kernels/quantized.h"
 #include "backends/cuda/kernels/tiles/shared_tile.h"
 
@@ -17,34 +16,33 @@ template <class Layout, Format kHalf, int kRows, int kWidth>
 TILEWISE_DEVICE void load_queries(const jobs::Attention& job, const Tile& tile,
                                   const SharedTile<kHalf, kRows, kWidth>& q, int first_row) {
     constexpr int kPanels = kWidth / kPanelValues;
-    const int member = lane_index() % kTeam;
+    const int team_lane = lane_index() % kTeam;
     const int teams = lesser(block_warps(), 4) * kWarpTeams;
     TILEWISE_NO_UNROLL
     for (int q_row = ptx::thread_index() / kTeam % (4 * kWarpTeams); q_row < kRows; q_row += teams) {
         const int row = tile_row_of<Layout>(job, first_row + q_row);
-        const bool is_rest = job.pairs_rows != 0 && q_row / Layout::kRowGap % 2 == 1;
+        const bool is_residual = job.pairs_rows != 0 && q_row / Layout::kRowGap % 2 == 1;
         Eight parts[kPanels]{};
         float largest = 0;
         if (row < tile.rows) {
             const std::byte* source = tile.query_row(job.q, tile.token_of(job, row), tile.head_of(row));
             TILEWISE_UNROLL
             for (int panel = 0; panel < kPanels; ++panel)
-                parts[panel] = load_eight_values(job.q, source, panel * kPanelValues + 8 * member);
+                parts[panel] = load_eight_values(job.q, source, panel * kPanelValues + 8 * team_lane);
             TILEWISE_UNROLL
             for (const Eight& part : parts) largest = largest_magnitude(part, largest);
         }
         largest = max_lanes<1, kTeam>(largest);
         const int exponent =
-            largest == 0 ? 0
-                         : (kHalf == Format::f16 ? kNarrowExponent : kWideExponent) - exponent_of(largest);
+            largest == 0 ? 0 : (kHalf == Format::f16 ? kF16Exponent : kWideExponent) - exponent_of(largest);
         TILEWISE_UNROLL
         for (int panel = 0; panel < kPanels; ++panel) {
             Eight part = scaled(parts[panel], exponent);
             const Eight rounded = widen_chunk<kHalf>(narrow_to_chunk<kHalf>(part));
-            unrolled<8>([&](int i) { part.values[i] -= is_rest ? rounded.values[i] : 0.0F; });
-            q.chunk_at(q_row, panel * kPanelValues + 8 * member) = narrow_to_chunk<kHalf>(part);
+            unrolled<8>([&](int i) { part.values[i] -= is_residual ? rounded.values[i] : 0.0F; });
+            q.chunk_at(q_row, panel * kPanelValues + 8 * team_lane) = narrow_to_chunk<kHalf>(part);
         }
-        if (row >= tile.rows || is_rest || member != 0) continue;
+        if (row >= tile.rows || is_residual || team_lane != 0) continue;
         jobs::RowTerms terms = tile.terms_of(job, row);
         constexpr int kMaxEarly = 60;
         const int early = clamped(exponent, -kMaxEarly, kMaxEarly);
@@ -63,18 +61,18 @@ struct KvLoader {
     SharedTile<kHalf, kRows, kWidth> target;
     int first_row, count;
 
-    // Starts to copy their bytes as they are. Lane i gives row i's source, or null for zeros.
+    // Starts to copy the rows' bytes as they are. Lane i gives row i's source, or null for zeros.
     TILEWISE_DEVICE void fetch(const jobs::View& cache, const std::byte* own_source) const {
         const int bytes = (cache.block_bytes > 4 ? cache.size / kQuantBlock : cache.size) * cache.block_bytes;
         const int grain = bytes | cache.alignment;
-        const int member = lane_index() % kTeam;
+        const int team_lane = lane_index() % kTeam;
         if (cache.alignment != 0 && grain % kChunkBytes == 0) {
             TILEWISE_NO_UNROLL
             for (int round = 0; round < count / kWarpTeams; ++round) {
                 const std::byte* source = source_in(round, own_source);
                 TILEWISE_UNROLL
                 for (int panel = 0; panel < kPanels; ++panel) {
-                    const int byte = panel * kPanelBytes + member * kChunkBytes;
+                    const int byte = panel * kPanelBytes + team_lane * kChunkBytes;
                     const bool wanted = source != nullptr && byte < bytes;
                     ptx::copy_async<kChunkBytes>(cell(round, byte), wanted ? source + byte : cache.data,
                                                  wanted);
@@ -88,12 +86,12 @@ struct KvLoader {
             const int wanted = source != nullptr ? bytes : 0;
             if (cache.alignment != 0 && grain % 4 == 0) {
                 TILEWISE_NO_UNROLL
-                for (int byte = 4 * member; byte < kRowBytes; byte += 4 * kTeam)
+                for (int byte = 4 * team_lane; byte < kRowBytes; byte += 4 * kTeam)
                     ptx::copy_async<4>(cell(round, byte), byte < wanted ? source + byte : cache.data,
                                        byte < wanted);
             } else {
                 TILEWISE_NO_UNROLL
-                for (int byte = member; byte < kRowBytes; byte += kTeam)
+                for (int byte = team_lane; byte < kRowBytes; byte += kTeam)
                     *cell(round, byte) =
                         byte < wanted
                             ? source[byte / cache.block_bytes * cache.strides[3] + byte % cache.block_bytes]

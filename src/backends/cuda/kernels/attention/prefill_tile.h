@@ -9,15 +9,15 @@
 namespace tilewise::cuda {
 
 template <Format kHalf, int kSize, class Mma>
-class PrefillTile {
+class PrefillKernel {
 public:
     static constexpr int kWidth = kSize;
     static constexpr bool kIsDecode = false;
-    static constexpr bool kIsNarrow = kHalf == Format::f16;
+    static constexpr bool kHasF16Weights = kHalf == Format::f16;
 
-    static TILEWISE_DEVICE States walk(const jobs::Attention& job, const Tile& tile) {
-        Walker<kBlockKeys> walker(tile, 0, 1);
-        Step step = walker.next(job, tile);
+    static TILEWISE_DEVICE States kv_loop(const jobs::Attention& job, const Tile& tile) {
+        KvSteps<kBlockKeys> kv_steps(tile, 0, 1);
+        Step step = kv_steps.next(job, tile);
         RawSlot slot = locate_key(job, tile, step, own_key());
         if (step.exists()) fetch(job, tile, job.k, k(job), slot);
         load_queries<Scores>(job, tile, q(), warp_index() / 4 * kGroupRows);
@@ -32,9 +32,9 @@ public:
             wait_and_convert(job, job.k, k(job), false);
             ptx::sync_block();
             fetch(job, tile, job.v, v(), slot);
-            const Step next = walker.next(job, tile);
+            const Step next = kv_steps.next(job, tile);
             slot = locate_key(job, tile, next, own_key());
-            const int next_block = next.exists() ? next.first_key / static_cast<int>(kBlockKeys) : -1;
+            const int next_index = next.exists() ? next.first_key / static_cast<int>(kBlockKeys) : -1;
 
             OperandTile<kHalf, MmaLayout, kBlockKeys> rounded_p;
             if (has_rows) {
@@ -50,12 +50,12 @@ public:
 
             wait_and_convert(job, job.v, v(), step.differs_by_row());
             ptx::sync_block();
-            if (next_block >= 0) fetch(job, tile, job.k, k(job), slot);
+            if (next_index >= 0) fetch(job, tile, job.k, k(job), slot);
             if (step.differs_by_row()) mask.spoil_rows_that_saw(notes_of(job).spoiled_keys, softmax);
             if (has_rows) Mma::add_product(o, rounded_p, v());
-            if (next_block < 0) break;
+            if (next_index < 0) break;
             // Reading the block mask again is cheaper than the registers that would keep `next`.
-            step = step_at<kBlockKeys>(job, tile, next_block);
+            step = step_at<kBlockKeys>(job, tile, next_index);
         }
         ptx::sync_block();
         softmax.store_states(job, o, first_row(), ptx::shared_memory());

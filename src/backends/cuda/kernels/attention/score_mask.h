@@ -1,8 +1,8 @@
 // Turns the dot products of Q and K into scores: the scale, the softcap, ALiBi, the rules and the mask.
 #pragma once
 
+#include "backends/cuda/kernels/attention/kv_steps.h"
 #include "backends/cuda/kernels/attention/softmax.h"
-#include "backends/cuda/kernels/attention/walker.h"
 
 namespace tilewise::cuda {
 

@@ -33,7 +33,7 @@ TILEWISE_DEVICE Sequence read_sequence(const jobs::Attention& job, int batch) {
             keys.start};
 }
 
-// The slots [first, end) of one row of the outputs. All the grid's warps share the work.
+// Writes NaN to the slots [first, end) of one row of the outputs. All the grid's warps share the work.
 TILEWISE_DEVICE void spoil_outputs(const jobs::Attention& job, int row, int first, int end) {
     TILEWISE_NO_UNROLL
     for (int64_t slot = first + grid_warp_index(); slot < end; slot += grid_warps()) {

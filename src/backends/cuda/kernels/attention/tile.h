@@ -1,4 +1,4 @@
-// The rows that a block computes, and the keys that it walks.
+// A block's tile of work: one query block of some heads of a GQA group, and the keys that it may see.
 #pragma once
 
 #include "backends/cuda/kernels/attention/tile_scheduler.h"
@@ -7,7 +7,7 @@ namespace tilewise::cuda {
 
 // Queries and weights are scaled by powers of two, which is exact. For f16 they go near the top of its range.
 // For formats as wide as f32 they go low enough that no sum can overflow.
-constexpr int kNarrowExponent = 14;
+constexpr int kF16Exponent = 14;
 constexpr int kWideExponent = -14;
 
 TILEWISE_DEVICE int exponent_of(float magnitude) {
@@ -15,7 +15,7 @@ TILEWISE_DEVICE int exponent_of(float magnitude) {
 }
 TILEWISE_DEVICE float power_of_two(int exponent) { return std::bit_cast<float>((exponent + 127) << 23); }
 
-// For exponents up to twice a float's.
+// Multiplies by 2^exponent in two steps, so the exponent may be twice what a float allows.
 TILEWISE_DEVICE Eight scaled(Eight eight, int exponent) {
     TILEWISE_UNROLL
     for (float& value : eight.values)
@@ -23,14 +23,14 @@ TILEWISE_DEVICE Eight scaled(Eight eight, int exponent) {
     return eight;
 }
 
-// Its rows are ordered by token, then head.
+// A tile's rows are ordered by token, then head.
 struct Tile : Work {
     int q_block, kv_head, first_head, group_heads, rows, slice;
-    int first_key, end_key;                // that the rules allow to some token
-    int first_common_key, end_common_key;  // and to all
-    float weight_exponent;
+    int first_key, end_key;                // the keys that the rules allow to some token
+    int first_common_key, end_common_key;  // and to every token
+    float weight_exponent;                 // P is scaled by 2 to this power
 
-    TILEWISE_DEVICE Tile(const jobs::Attention& job, const Work& work, bool is_narrow) : Work(work) {
+    TILEWISE_DEVICE Tile(const jobs::Attention& job, const Work& work, bool has_f16_weights) : Work(work) {
         const Tiling& tiling = job.tiling;
         // The last query blocks come first, since under a causal rule they take longest.
         const int q_blocks_from_last = quotient(tile, tiling.parts);
@@ -50,8 +50,8 @@ struct Tile : Work {
         end_key = static_cast<int>(keys.by_any.end);
         first_common_key = static_cast<int>(keys.by_all.first);
         end_common_key = static_cast<int>(keys.by_all.end);
-        weight_exponent =
-            static_cast<float>(is_narrow ? kNarrowExponent : ptx::leading_zeros(sequence.lengths.keys) - 33);
+        weight_exponent = static_cast<float>(
+            has_f16_weights ? kF16Exponent : ptx::leading_zeros(sequence.lengths.keys) - 33);
     }
 
     TILEWISE_DEVICE int token_of(const jobs::Attention& job, int row) const {
@@ -105,7 +105,8 @@ TILEWISE_DEVICE jobs::RowTerms* row_terms(const jobs::Attention& job) {
     return reinterpret_cast<jobs::RowTerms*>(&notes_of(job) + 1);
 }
 
-// What a kernel leaves in shared memory for each row: `count` states, `stride` bytes apart.
+// What a KV loop leaves in shared memory: for each row, `count` partial states that lie `stride` bytes apart.
+// A state holds a row_max, a row_sum, and a row of O that is not yet divided by that.
 struct States {
     const std::byte* first;
     int row_stride, count, stride;

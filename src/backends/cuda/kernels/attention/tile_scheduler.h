@@ -1,5 +1,5 @@
-// Deals the KV splits from the live lengths. Each warp does so for itself, a lane to a sequence, so no
-// barrier and no earlier launch is needed.
+// Assigns KV splits to blocks, from the live lengths. Each warp works that out for itself, a lane to a
+// sequence, so no barrier and no earlier launch is needed.
 #pragma once
 
 #include "backends/cuda/kernels/attention/sequence.h"
@@ -17,15 +17,15 @@ struct Work {
 
 class TileScheduler {
 public:
-    // Of the whole launch, once `find` has been called.
+    // The KV splits of the whole launch, once `find` has been called.
     TILEWISE_DEVICE int64_t kv_splits() const { return kv_splits_; }
 
-    // `wanted` must not fall from call to call. Returns false if there is no such KV split.
+    // Describes KV split `wanted`, or returns false if there is none. `wanted` must not fall between calls.
     TILEWISE_DEVICE bool find(const jobs::Attention& job, int64_t wanted, Work& work) {
         for (; first_batch_ < job.batches; first_batch_ += kLanes) {
             Sequence sequence{};
-            const Load load = survey(job, first_batch_, sequence);
-            if (kv_splits_ < 0) add_up(job, load);
+            const Load load = read_load(job, first_batch_, sequence);
+            if (kv_splits_ < 0) count_kv_splits(job, load);
             if (wanted >= kv_splits_) return false;
 
             const int splits = job.tiling.splits(load.steps, total_steps_);
@@ -35,22 +35,22 @@ public:
             const int end_state = states_before_ + running_sum(states, lanes(job));
             if (const uint32_t owners = ptx::ballot(wanted < end); owners != 0) {
                 const int owner = ptx::lowest_bit(owners);
-                const auto owners_own = [=](int value) { return ptx::shuffle(value, owner); };
-                const int place = owners_own(static_cast<int>(wanted - (end - kv_splits)));
-                const int count = owners_own(splits);
+                const auto from_owner = [=](int value) { return ptx::shuffle(value, owner); };
+                const int place = from_owner(static_cast<int>(wanted - (end - kv_splits)));
+                const int count = from_owner(splits);
                 const SequenceLengths& lengths = sequence.lengths;
-                work = {{{owners_own(lengths.queries), owners_own(lengths.keys),
-                          owners_own(lengths.first_position)},
-                         owners_own(sequence.query_row),
-                         owners_own(sequence.query_start),
-                         owners_own(sequence.key_row),
-                         owners_own(sequence.key_start)},
+                work = {{{from_owner(lengths.queries), from_owner(lengths.keys),
+                          from_owner(lengths.first_position)},
+                         from_owner(sequence.query_row),
+                         from_owner(sequence.query_start),
+                         from_owner(sequence.key_row),
+                         from_owner(sequence.key_start)},
                         first_batch_ + owner,
                         place / count,
                         place % count,
                         count,
-                        count > 1 ? owners_own(end_state - states) + place - place % count : 0};
-                // Only indices that change during the launch could go past it.
+                        count > 1 ? from_owner(end_state - states) + place - place % count : 0};
+                // Only indices that change during the launch could overrun the workspace.
                 return count == 1 || work.first_state + count <= job.max_partial_states;
             }
             kv_splits_before_ = ptx::shuffle(end, kLanes - 1);
@@ -62,22 +62,22 @@ public:
 private:
     static TILEWISE_DEVICE int lanes(const jobs::Attention& job) { return lesser(job.batches, kLanes); }
 
-    // A wrong sequence has no tiles, and steps below zero.
-    static TILEWISE_DEVICE Load survey(const jobs::Attention& job, int first_batch, Sequence& sequence) {
+    // Reads the lane's sequence. A wrong one has no tiles, and steps below zero.
+    static TILEWISE_DEVICE Load read_load(const jobs::Attention& job, int first_batch, Sequence& sequence) {
         if (first_batch + lane_index() >= job.batches) return {};
         sequence = read_sequence(job, first_batch + lane_index());
         return sequence.is_wrong() ? Load{0, -1} : job.tiling.load_of(job.rules, sequence.lengths);
     }
 
     // The splits follow from the sum of all steps, so this takes two passes. A small batch is read only once.
-    TILEWISE_DEVICE void add_up(const jobs::Attention& job, Load first) {
+    TILEWISE_DEVICE void count_kv_splits(const jobs::Attention& job, Load first) {
         bool met_wrong = false;
         TILEWISE_NO_UNROLL
         for (int pass = 0; pass < 2; ++pass) {
             int64_t sum = 0;
             Sequence unused{};
             for (int batch = 0; batch < job.batches; batch += kLanes) {
-                const Load load = batch == 0 ? first : survey(job, batch, unused);
+                const Load load = batch == 0 ? first : read_load(job, batch, unused);
                 met_wrong |= load.steps < 0;
                 sum +=
                     pass == 0 ? load.total_steps() : load.tiles * job.tiling.splits(load.steps, total_steps_);

@@ -1,11 +1,12 @@
-// Walks a KV split's steps of keys, and skips those that are hidden.
+// Iterates over a KV split's steps of keys, skips those that the block mask says are empty, and finds their
+// rows in the cache.
 #pragma once
 
 #include "backends/cuda/kernels/attention/tile.h"
 
 namespace tilewise::cuda {
 
-// The bits count from the step's first key.
+// The keys of one turn of a KV loop, a bit for each, and which of the tile's rows see them.
 struct Step {
     uint64_t seen_by_any = 0;  // zero past the last step
     uint64_t seen_by_all = 0;
@@ -16,6 +17,7 @@ struct Step {
     TILEWISE_DEVICE bool differs_by_row() const { return seen_by_any != seen_by_all; }
 };
 
+// The bits of the keys [first_key, end_key) in the step that begins at key `start`.
 template <int kKeys>
 TILEWISE_DEVICE uint64_t step_bits(int first_key, int end_key, int start) {
     const auto below = [=](int key) {
@@ -52,12 +54,12 @@ TILEWISE_DEVICE Step step_at(const jobs::Attention& job, const Tile& tile, int i
     return step;
 }
 
-// All of a warp's lanes walk together.
+// All of a warp's lanes must iterate together.
 template <int kKeys>
-class Walker {
+class KvSteps {
 public:
     // Takes every `turns`th of the KV split's steps.
-    TILEWISE_DEVICE Walker(const Tile& tile, int turn, int turns)
+    TILEWISE_DEVICE KvSteps(const Tile& tile, int turn, int turns)
         : next_(tile.first_key / kKeys + turn * tile.splits + tile.kv_split),
           end_(tile.first_key < tile.end_key ? (tile.end_key - 1) / kKeys + 1 : 0),
           stride_(turns * tile.splits) {}
@@ -79,13 +81,13 @@ private:
     int next_, end_, stride_;
 };
 
-// No slot, if no row sees the key.
+// The cache slot of one of a step's keys, or none if no row sees that key.
 TILEWISE_DEVICE RawSlot locate_key(const jobs::Attention& job, const Tile& tile, const Step& step, int key) {
     if ((step.seen_by_any >> key & 1U) == 0) return {};
     return slot_of(job.keys, tile.sequence.key_row, tile.sequence.key_start + step.first_key + key);
 }
 
-// Null if the key is not to be read.
+// A slot's row of K or V. It is null for no slot, and for a wrong page, which it notes.
 TILEWISE_DEVICE const std::byte* cache_row(const jobs::Attention& job, const jobs::View& cache,
                                            const Tile& tile, const RawSlot& slot) {
     if (slot.column < 0) return nullptr;
