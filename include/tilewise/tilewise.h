@@ -203,11 +203,11 @@ typedef struct tilewise_sequences {
  *     score = cap(scale * (q . k + qv . v)) + mask_scales[h] * mask - alibi_slopes[h] * |p - j|
  *
  * and `out` is the sum of `v` weighted by the softmax of the scores. Head h reads KV head
- * h / (heads / kv_heads). Without mask_scales, the lowest finite value of the mask's type hides a key as -inf
- * does, if that row of the mask has a higher one. A row that sees no key gives zeros. The log-sum-exp counts
- * the sink, so for such a row it is the sink, or -inf without one. The outputs must share no byte with each
- * other or with an input. "Float" below means F32, F16 or BF16. The cache types are those, F8_E4M3, and Q8_0
- * to IQ4_NL.
+ * h / (heads / kv_heads), as in GQA. Without mask_scales, the lowest finite value of the mask's type hides a
+ * key as -inf does, if that row of the mask has a higher one. A row that sees no key gives zeros. The
+ * log-sum-exp counts the sink, so for such a row it is the sink, or -inf without one. The outputs must share
+ * no byte with each other or with an input. "Float" below means F32, F16 or BF16. The cache types are those,
+ * F8_E4M3, and Q8_0 to IQ4_NL.
  */
 typedef struct tilewise_attention_desc {
     size_t struct_size;
@@ -238,7 +238,7 @@ typedef struct tilewise_attention_desc {
     const tilewise_sequences* query_sequences;
     const tilewise_sequences* key_sequences;
     const tilewise_tensor* first_positions; /* (batch), I32 or I64: query i stands at this + i instead */
-    const tilewise_tensor* qv;              /* as `out`, float: for latent attention */
+    const tilewise_tensor* qv;              /* as `out`, float: MLA's latent query */
     const tilewise_tensor* q_descales;      /* (batch, kv_heads), float: multiplies q's values, not qv's */
     const tilewise_tensor* k_descales;
     const tilewise_tensor* v_descales;
@@ -246,8 +246,8 @@ typedef struct tilewise_attention_desc {
     /* If 1, a sequence gets the same bits whatever else is in the batch, and on any number of threads. */
     int64_t batch_invariant;
 
-    /* If 1, tilewise_plan_create marks the mask once, and its contents must not change while the plan lives.
-     */
+    /* If 1, tilewise_plan_create builds the block mask once, and the mask must not change while the plan
+     * lives. */
     int64_t constant_mask;
 } tilewise_attention_desc;
 
@@ -281,9 +281,9 @@ TILEWISE_API void tilewise_plan_destroy(tilewise_plan* plan);
 TILEWISE_API size_t tilewise_plan_workspace_size(const tilewise_plan* plan);
 
 /* Refuses a description that the plan does not fit. A mask must be the planned one. Unless that had
- * `constant_mask`, each run marks and plans anew, in the context's memory. The workspace needs no alignment
- * or contents, but must share no byte with a tensor; with it any other run allocates nothing. If it is null,
- * the plan allocates one at its first run. A plan on a GPU needs none, but may allocate there as it runs. */
+ * `constant_mask`, each run reads it and plans anew, in the context's memory. The workspace needs no
+ * alignment or contents, but must share no byte with a tensor; with it any other run allocates nothing. If it
+ * is null, the plan allocates one at its first run. A GPU's plan needs none, but may allocate as it runs. */
 TILEWISE_API tilewise_status tilewise_plan_run(tilewise_plan* plan, const tilewise_attention_desc* desc,
                                                void* workspace, size_t workspace_size);
 
@@ -338,10 +338,10 @@ typedef struct tilewise_merge_desc {
 
 TILEWISE_API tilewise_status tilewise_merge(tilewise_context* context, const tilewise_merge_desc* desc);
 
-/* ---- Weight products ---- */
+/* ---- Matmul ---- */
 
 /* out[t][o] is the sum over i of x[t][i] * weights[o][i]. Beside quantized weights, x may first be rounded to
- * 8 bits. `out` must share no byte with an input. */
+ * 8 bits. A row of quantized weights is whole blocks. `out` must share no byte with an input. */
 typedef struct tilewise_matmul_desc {
     size_t struct_size;
 

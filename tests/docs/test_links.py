@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from manual import FENCED, PAGES
+from manual import CHECKOUT, FENCED, PAGES
 
 
 def prose(page):
@@ -23,4 +23,4 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme, *others = PAGES
-    assert [page.name for page in others if f"(docs/{page.name})" not in readme.read_text()] == []
+    assert [page for page in others if f"({page.relative_to(CHECKOUT)})" not in readme.read_text()] == []

@@ -1,10 +1,10 @@
-"""The README and the pages under docs/, and the code blocks of each release's."""
+"""The README, the pages under docs/ and the benchmarks' page, and the code blocks of each release's."""
 
 import re
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")), CHECKOUT / "bench/README.md"]
 RELEASES = sorted(page.parent for page in CHECKOUT.glob("tests/released/*/blocks.md"))
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
