@@ -5,6 +5,7 @@
 #include <mutex>
 #include <typeinfo>
 
+#include "backends/gpu/encoder.h"
 #include "backends/reference/reference_backend.h"
 #include "core/error.h"
 #include "samples/random_weights.h"
@@ -174,11 +175,16 @@ const Verdict& self_test(Backend& backend, OpRef op, const Settings& settings) {
     static auto* const mutex = new std::mutex;
     static auto* const verdicts = new std::map<std::tuple<std::string_view, size_t, Kind>, Verdict>;
     const std::lock_guard lock(*mutex);
-    const std::tuple key(backend.name(), op.index(), std::visit([](auto* one) { return kind_of(*one); }, op));
-    if (const auto found = verdicts->find(key); found != verdicts->end()) return found->second;
-    const Verdict verdict =
-        std::visit([&](auto* one) { return Examiner(backend, settings).examine(*one); }, op);
-    return verdicts->emplace(key, verdict).first->second;
+    const auto verdict_on = [&]<class One>(const One* one) -> const Verdict& {
+        if constexpr (gpu::kHasKernels<One>) {
+            const std::tuple key(backend.name(), op.index(), kind_of(*one));
+            if (const auto found = verdicts->find(key); found != verdicts->end()) return found->second;
+            return verdicts->emplace(key, Examiner(backend, settings).examine(*one)).first->second;
+        } else {
+            throw Unsupported("the op has no GPU kernel");
+        }
+    };
+    return std::visit(verdict_on, op);
 }
 
 }  // namespace tilewise

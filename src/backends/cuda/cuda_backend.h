@@ -17,7 +17,7 @@ public:
 
     Tuning& tuning() { return tuning_; }
 
-    std::string_view name() const override { return "cuda"; }
+    Device device() const override { return Device::cuda; }
     DeviceStatus status() const override;
     std::optional<std::string> why_not(OpRef op) override;
     std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) override;

@@ -6,9 +6,6 @@
 namespace tilewise::gpu {
 namespace {
 
-template <class Kind>
-constexpr bool kHasKernels = std::same_as<Kind, Attention> || std::constructible_from<KernelOp, const Kind*>;
-
 void encode_task(Task& task, const Threads& threads, const BlockMask* held, Encoder& encoder) {
     task.report = {};
     std::visit(
@@ -69,6 +66,8 @@ std::optional<std::string> GpuBackend::why_not(OpRef op) {
         return "k and v must both be in host memory, or both on the device";
     std::optional<std::string> reason;
     const auto look_at = [&](std::string_view name, const Tensor& tensor, Access = Access::read) {
+        if (!reason && !decodes(device(), tensor.format))
+            reason = text(name, ": it has no kernel for ", info(tensor.format).name);
         if (!reason && tensor.buffer != nullptr && !is_aligned(tensor))
             reason = text(name, ": in a device buffer, its data and strides must be multiples of ",
                           info(tensor.format).alignment(), " bytes");

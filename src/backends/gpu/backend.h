@@ -8,6 +8,8 @@ namespace tilewise::gpu {
 
 class GpuBackend : public Backend {
 public:
+    virtual Device device() const = 0;
+    std::string_view name() const final { return name_of(device()); }
     Traffic traffic() const override { return traffic_; }
 
     // The reasons that hold for any GPU.

@@ -10,6 +10,10 @@ namespace tilewise::gpu {
 // The ops that have kernels on the GPUs, besides attention. Any other is refused.
 using KernelOp = std::variant<const Append*, const Matmul*, const Merge*, const RowOp*>;
 
+// The GPUs refuse any other op.
+template <class Kind>
+constexpr bool kHasKernels = std::same_as<Kind, Attention> || std::constructible_from<KernelOp, const Kind*>;
+
 // How an API likes its copies. None changes a result.
 struct Pacing {
     int64_t piece_bytes = 0;     // of host weights, which are staged while the last are in use

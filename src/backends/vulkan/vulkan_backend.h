@@ -10,7 +10,7 @@ class VulkanBackend final : public gpu::GpuBackend {
 public:
     explicit VulkanBackend(std::optional<Tuning> tuning = std::nullopt) : tuning_(tuning) {}
 
-    std::string_view name() const override { return "vulkan"; }
+    Device device() const override { return Device::vulkan; }
     DeviceStatus status() const override;
     std::optional<std::string> why_not(OpRef op) override;
     std::unique_ptr<DeviceBuffer> allocate(int64_t bytes) override;
