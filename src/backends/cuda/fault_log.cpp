@@ -20,10 +20,6 @@ constexpr std::array kFaultMessages{"",
                                     "rotary_positions: a token stands outside the rotary tables",
                                     "experts: an entry is not one of the experts"};
 
-// In the order of OpRef.
-constexpr std::array kKindNames{"attention", "append", "merge", "matmul", "row op"};
-static_assert(kKindNames.size() == std::variant_size_v<OpRef>);
-
 // The word's bytes, from the lowest: the Fault, the kind of op, these flags, and the number.
 constexpr int kKindShift = 8;
 constexpr uint64_t kInCapture = 1U << 16;
@@ -35,10 +31,11 @@ constexpr int kNumberShift = 24;
 FaultLog::FaultLog() : memory_(std::make_shared<Memory>(pinned_memory(sizeof(uint64_t)))) { *word() = 0; }
 
 jobs::FaultSink FaultLog::sink_for(OpRef op, std::optional<size_t> place_in_run, bool is_captured) {
-    if (!place_in_run && has_device_indices(op)) ++calls_[op.index()];
-    const uint64_t number = place_in_run.value_or(calls_[op.index()]);
+    const auto kind = static_cast<size_t>(name_of(op).op);
+    if (!place_in_run && has_device_indices(op)) ++calls_[kind];
+    const uint64_t number = place_in_run.value_or(calls_[kind]);
     return {word(), number << kNumberShift | (place_in_run ? kInRun : 0) | (is_captured ? kInCapture : 0) |
-                        op.index() << kKindShift};
+                        kind << kKindShift};
 }
 
 void FaultLog::require_none() const {
@@ -47,9 +44,9 @@ void FaultLog::require_none() const {
     const uint64_t found = reported.exchange(0);
     const auto kind = static_cast<uint8_t>(found >> kKindShift);
     const uint64_t number = found >> kNumberShift;
-    const std::string call = (found & kInRun) != 0 ? text("the ", kKindNames.at(kind), " that is op ", number,
+    const std::string call = (found & kInRun) != 0 ? text("the ", kOpNames.at(kind), " that is op ", number,
                                                           " of a graph's run on the GPU")
-                                                   : text(kKindNames.at(kind), " call ", number, " of the ",
+                                                   : text(kOpNames.at(kind), " call ", number, " of the ",
                                                           calls_.at(kind), " with indices on the GPU");
     reject(kFaultMessages.at(static_cast<uint8_t>(found)), " (the GPU found this in ",
            (found & kInCapture) != 0 ? "a replay of " : "", call,

@@ -26,7 +26,7 @@ private:
     uint64_t* word() const { return reinterpret_cast<uint64_t*>(memory_->get()); }
 
     SharedMemory memory_;
-    std::array<uint64_t, std::variant_size_v<OpRef>> calls_{};  // with indices on the GPU
+    std::array<uint64_t, kOpNames.size()> calls_{};  // with indices on the GPU
 };
 
 }  // namespace tilewise::cuda
