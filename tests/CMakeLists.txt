@@ -12,8 +12,8 @@ elseif(TILEWISE_SANITIZE STREQUAL "thread")
     return()
 endif()
 
-# What can differ between processors.
-add_executable(tilewise_tests
+# What can differ between processors, and what else computes enough to be worth optimizing.
+add_library(optimized_tests OBJECT
     backends/conformance/append_test.cpp
     backends/conformance/batch_invariance_test.cpp
     backends/conformance/batches_test.cpp
@@ -29,7 +29,6 @@ add_executable(tilewise_tests
     backends/conformance/terms_test.cpp
     backends/cpu/instruction_sets_test.cpp
     core/codec_test.cpp
-    support/allocations.cpp
     support/backends.cpp
     support/batch.cpp
     support/gpu_backends.cpp
@@ -38,10 +37,15 @@ add_executable(tilewise_tests
     support/problem.cpp
     support/random_batch.cpp
     support/random_problem.cpp)
-target_include_directories(tilewise_tests PRIVATE .)
-target_link_libraries(tilewise_tests PRIVATE tilewise_measure GTest::gtest GTest::gmock rapidcheck OpenMP::OpenMP_CXX)
-# Quicker to build.
-target_compile_options(tilewise_tests PRIVATE -O1)
+target_include_directories(optimized_tests PUBLIC .)
+target_link_libraries(optimized_tests PUBLIC tilewise_measure GTest::gtest GTest::gmock rapidcheck OpenMP::OpenMP_CXX)
+target_compile_options(optimized_tests PRIVATE -O1)
+
+# Optimizing the other tests would take far longer than running them. They are linked last, so that the optimized
+# copy of an inline function is the one kept.
+add_executable(tilewise_tests support/allocations.cpp)
+target_link_libraries(tilewise_tests PRIVATE optimized_tests)
+target_compile_options(tilewise_tests PRIVATE -O0)
 include(support/emulated_kernels.cmake)
 # Seen from the same file, its operator new would be inlined, and would not seem to match `delete`.
 set_source_files_properties(support/allocations.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -49,10 +53,11 @@ if(CMAKE_CROSSCOMPILING)
     # `make test-processors` optimizes little, to build quickly, but the kernels under test are built as a user's are.
     set_property(SOURCE ../src/backends/cpu/isa/neon.cpp TARGET_DIRECTORY tilewise_objects
                  APPEND PROPERTY COMPILE_OPTIONS -O3)
-    target_compile_options(tilewise_tests PRIVATE -Wno-psabi)  # a note on how GCC 9 passed pairs of floats
+    target_compile_options(optimized_tests PRIVATE -Wno-psabi)  # a note on how GCC 9 passed pairs of floats
     return()
 endif()
 
+target_sources(optimized_tests PRIVATE plan/batches_test.cpp plan/planner_test.cpp)
 target_sources(tilewise_tests PRIVATE
     api/batch_arguments_test.cpp
     api/buffers_test.cpp
@@ -67,8 +72,6 @@ target_sources(tilewise_tests PRIVATE
     backends/gpu/runtime_test.cpp
     core/attention_test.cpp
     core/cpu_quota_test.cpp
-    plan/batches_test.cpp
-    plan/planner_test.cpp
     schedule/graphs_test.cpp
     schedule/scheduler_test.cpp
     schedule/settings_test.cpp)
