@@ -51,7 +51,7 @@ Workload make_half_workload(const GpuShape& shape) {
     return work;
 }
 
-// A product reads its weights once and writes next to nothing. Filling the cache by writing would leave dirty
+// A GEMV reads its weights once and writes next to nothing. Filling the cache by writing would leave dirty
 // lines, and whatever is timed next would pay for storing them.
 class Evictor {
 public:

@@ -23,9 +23,9 @@ OURS = "tilewise"
 DECODE_VARIANTS = {OURS: Switches(1, 1, 0), "no decode kernel": Switches(1, 0, 0)}
 PREFILL_VARIANTS = {
     "mma": Switches(1, 1, 0),
-    "mma, no marking": Switches(0, 1, 0),
+    "mma, no block mask": Switches(0, 1, 0),
     "wgmma": Switches(1, 1, 1),
-    "wgmma, no marking": Switches(0, 1, 1),
+    "wgmma, no block mask": Switches(0, 1, 1),
 }
 
 
@@ -186,12 +186,12 @@ def prefill(harness: Harness) -> list[str]:
     case = rows[0].case
     harness.print_table(
         "Prefill",
-        f"{case.queries} tokens with {case.heads}/{case.kv_heads} heads (marking is timed with the call)",
+        f"{case.queries} tokens with {case.heads}/{case.kv_heads} heads (the block-mask pass is timed with the call)",
         ["Mask", *names],
         [[row.case.name, *map(row.cell, names)] for row in rows],
     )
     best = "wgmma" if "wgmma" in variants else "mma"
-    pairs = [("mma, no marking", "mma"), ("mma", "wgmma"), *((peer, best) for peer in peers)]
+    pairs = [("mma, no block mask", "mma"), ("mma", "wgmma"), *((peer, best) for peer in peers)]
     return [finding for pair in pairs for finding in gain(rows, *pair)]
 
 

@@ -96,7 +96,7 @@ Tensor Decoder::apply(RowOp::Kind kind, const Tensor& first, const Tensor& secon
     return out;
 }
 
-// Its weights are small, so that the products after it are of unit scale.
+// Its weights are small, so that the matmuls after it are of unit scale.
 Tensor Decoder::norm(const Tensor& x) {
     const float scale = 1 / std::sqrt(static_cast<float>(sizes_.width));
     return apply(RowOp::Kind::rms_norm, x,

@@ -27,7 +27,7 @@ void encode_task(Task& task, const Threads& threads, const BlockMask* held, Enco
 class GpuBackend::HeldPlan final : public BackendPlan {
 public:
     HeldPlan(GpuBackend& backend, const Attention& op, const RunOptions& options)
-        : backend_(backend), techniques_(options.techniques) {
+        : backend_(backend), options_{Threads::serial(options.threads.count()), options.techniques} {
         if (!op.mask) return;
         const Task task{&op};
         backend.with_encoder({&task, 1}, [&](Encoder& encoder) {
@@ -38,17 +38,17 @@ public:
 
     int64_t workspace_bytes() const override { return 0; }
     void refit(const Attention& /*op*/) override {}
-    Report run(const Attention& op, const Threads& threads, std::byte* /*workspace*/) override {
-        Task task{&op, techniques_};
+    Report run(const Attention& op, const Threads& /*threads*/, std::byte* /*workspace*/) override {
+        Task task{&op, options_.techniques};
         // A plan is made to be run again, as a decode step is.
-        backend_.execute({.tasks = {&task, 1}, .threads = threads, .batch_hint = 1},
+        backend_.execute({.tasks = {&task, 1}, .threads = options_.threads, .batch_hint = 1},
                          mask_ ? &*mask_ : nullptr);
         return task.report;
     }
 
 private:
     GpuBackend& backend_;
-    Techniques techniques_;
+    RunOptions options_;  // a software driver's splits follow the number of threads
     std::optional<BlockMask> mask_;
 };
 

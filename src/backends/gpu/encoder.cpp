@@ -2,6 +2,9 @@
 
 namespace tilewise::gpu {
 
+Encoder::Encoder(const Staging::MakeChunk& make_chunk, Pacing pacing, Traffic& traffic)
+    : traffic_(traffic), staging_(make_chunk), bulk_(make_chunk), pacing_(pacing) {}
+
 std::byte* Encoder::add_copy(Copies& copies, Place place, int64_t bytes) {
     if (place.chunk == nullptr) {
         const Place room = staging_.take(bytes);

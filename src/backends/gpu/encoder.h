@@ -24,8 +24,7 @@ struct Pacing {
 
 class Encoder {
 public:
-    Encoder(const Staging::MakeChunk& make_chunk, Pacing pacing, Traffic& traffic)
-        : traffic_(traffic), staging_(make_chunk), bulk_(make_chunk), pacing_(pacing) {}
+    Encoder(const Staging::MakeChunk& make_chunk, Pacing pacing, Traffic& traffic);
     Encoder(const Encoder&) = delete;
     Encoder& operator=(const Encoder&) = delete;
     virtual ~Encoder() = default;

@@ -11,7 +11,7 @@ namespace {
 
 constexpr float kClose = 1e-4F;
 
-// One head reaches the decode kernel with few tokens, and a large group the tall one.
+// One head reaches the decode kernel with few tokens, and a large group the prefill kernel.
 constexpr std::array<int64_t, 2> kGroups{1, 48};
 
 Filler listed(std::vector<float> values) {

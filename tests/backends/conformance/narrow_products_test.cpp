@@ -19,7 +19,8 @@ protected:
         if (is_on_gpu()) GTEST_SKIP() << "a GPU has products of its own";
     }
 
-    // Calls check(problem) for the decode kernel and the tall one, with both of the decode kernel's formats.
+    // Calls check(problem) for the decode kernel and the prefill kernel, with both of the decode kernel's
+    // formats.
     template <class Check>
     static void for_each_kernel(int64_t size, Check check) {
         for (const Format format : {Format::q8_0, Format::q4_0}) {

@@ -110,8 +110,8 @@ TEST_P(Plans, ReplayWithChangedLengths) {
         const Problem problem = ramps({length});
         const Report report = replay(plan, problem.op);
         EXPECT_FLOAT_EQ(problem.out(0), mean);
-        // CUDA deals its KV splits anew from the lengths. The others keep the plan's.
-        if (backend_->name() == "cuda") {
+        // A GPU deals its KV splits anew from the lengths. The CPU keeps the plan's.
+        if (is_on_gpu()) {
             EXPECT_EQ(report.kv_splits, run(problem.op, 8).kv_splits);
         } else {
             EXPECT_GT(report.split_tiles, 0);

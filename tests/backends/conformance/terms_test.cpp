@@ -10,7 +10,7 @@ namespace {
 
 using Terms = BackendTest;
 
-// One query takes the decode kernel, and this many the tall one.
+// One query takes the decode kernel, and this many the prefill kernel.
 constexpr std::array<int64_t, 2> kQueries{1, 70};
 
 // Two keys, with K = V = 0 and K = V = 1, and Q = 0.

@@ -64,7 +64,7 @@ struct Sequences {
     int capacity = 0;  // of a sequence
 };
 
-// ---- Marking ----
+// ---- The block mask ----
 
 // One block of a mask's keys, for one query block of its tokens.
 struct BlockKeys {

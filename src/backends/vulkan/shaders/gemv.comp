@@ -1,4 +1,4 @@
-// The matmul for a few tokens, which is bound by memory. A team takes two rows of weights, and each of its
+// GEMV, for a few tokens, which is bound by memory. A team takes two rows of weights, and each of its
 // lanes 32 inputs at a time.
 #version 450
 #include "matmul.glsl"

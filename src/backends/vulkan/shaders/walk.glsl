@@ -1,4 +1,4 @@
-// Walks one segment of a KV split, block by block, for both tiles. The includer defines score_block, sum_values and store_sums.
+// Walks one segment of a KV split, block by block, for both kernels. The includer defines score_block, sum_values and store_sums.
 
 #define kKeyLayout kFirstLayout
 #define kValueLayout kSecondLayout
