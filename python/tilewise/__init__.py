@@ -5,13 +5,13 @@ transformers itself.
 """
 
 from tilewise import _native
-from tilewise._after_import import import_after as _import_after
-from tilewise._combine import flash_attn_combine
-from tilewise._flash import flash_attn_func, flash_attn_varlen_func
-from tilewise._kvcache import flash_attn_with_kvcache
-from tilewise._llama_cpp import enable_in_llama_cpp
-from tilewise._metadata import get_scheduler_metadata
-from tilewise._sdpa import scaled_dot_product_attention
+from tilewise._flash.attention import flash_attn_func, flash_attn_varlen_func
+from tilewise._flash.combine import flash_attn_combine
+from tilewise._flash.kvcache import flash_attn_with_kvcache
+from tilewise._flash.metadata import get_scheduler_metadata
+from tilewise._integrations.after_import import import_after as _import_after
+from tilewise._integrations.llama_cpp import enable_in_llama_cpp
+from tilewise._integrations.sdpa import scaled_dot_product_attention
 
 __all__ = [
     "enable_in_llama_cpp",
@@ -24,4 +24,4 @@ __all__ = [
 ]
 __version__: str = _native.version
 
-_import_after("transformers.modeling_utils", "tilewise._transformers")
+_import_after("transformers.modeling_utils", "tilewise._integrations.transformers_attention")

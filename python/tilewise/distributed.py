@@ -7,11 +7,11 @@ import torch
 import torch.distributed as dist
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from tilewise._arguments import Window, require_tokens
-from tilewise._arrays import result_dtype, without_gradient
-from tilewise._attend import attend
-from tilewise._combine import flash_attn_combine
-from tilewise._indices import read_indices
+from tilewise._core.arguments import Window, require_tokens
+from tilewise._core.arrays import result_dtype, without_gradient
+from tilewise._core.attend import attend
+from tilewise._core.indices import read_indices
+from tilewise._flash.combine import flash_attn_combine
 
 __all__ = ["sharded_attention"]
 

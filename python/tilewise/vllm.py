@@ -3,8 +3,7 @@
 import math
 from typing import Any
 
-from tilewise import _metadata
-from tilewise._arguments import (
+from tilewise._core.arguments import (
     FLASH_NAMES,
     Window,
     flag,
@@ -14,10 +13,11 @@ from tilewise._arguments import (
     read_window,
     require_tokens,
 )
-from tilewise._arrays import Array, fill, shape_of
-from tilewise._attend import attend
-from tilewise._indices import read_indices
-from tilewise._tracing import traceable
+from tilewise._core.arrays import Array, fill, shape_of
+from tilewise._core.attend import attend
+from tilewise._core.indices import read_indices
+from tilewise._core.tracing import traceable
+from tilewise._flash import metadata
 
 __all__ = [
     "fa_version_unsupported_reason",
@@ -62,7 +62,7 @@ def get_scheduler_metadata(
     sm_margin: int = 0,
 ) -> Any:
     """As `tilewise.get_scheduler_metadata`, without `attention_chunk`."""
-    return _metadata.get_scheduler_metadata(
+    return metadata.get_scheduler_metadata(
         batch_size,
         max_seqlen_q,
         max_seqlen_k,
@@ -140,7 +140,7 @@ def flash_attn_varlen_func(
     head_size = require_tokens("q", q, True)[2]
     batch = shape_of("cu_seqlens_q", cu_seqlens_q, ("batch + 1",))[0] - 1
     if scheduler_metadata is not None:
-        _metadata.require_fit(scheduler_metadata, q, batch, require_tokens("k", k, seqused_k is None)[-2])
+        metadata.require_fit(scheduler_metadata, q, batch, require_tokens("k", k, seqused_k is None)[-2])
     if softmax_scale is None and q_v is not None:
         softmax_scale = 1 / math.sqrt(max(head_size, 1))
 

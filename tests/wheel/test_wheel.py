@@ -37,6 +37,7 @@ def test_the_command_finds_its_plugin(execute, build, environment):
 
 
 def test_the_package_finds_its_plugin(execute, environment):
-    program = "from tilewise._llama_cpp import _library; print(_library('libggml-tilewise.so').resolve())"
+    program = """from tilewise._integrations.llama_cpp import _library
+print(_library("libggml-tilewise.so").resolve())"""
     done = execute(environment / "bin/python", "-I", "-c", program)
     assert Path(done.stdout.strip()) == (environment / "lib/libggml-tilewise.so").resolve()

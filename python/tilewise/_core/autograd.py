@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from tilewise._heads_first import compute, empty_output
+from tilewise._integrations.heads_first import compute, empty_output
 
 
 def _refuse_gradient() -> NoReturn:

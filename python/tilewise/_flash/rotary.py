@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewise import _native
-from tilewise._arguments import raise_renamed
-from tilewise._arrays import Array, cast, empty, is_fp8, result_dtype, shape_of
-from tilewise._indices import Indices, arange, owners_of, repeated
+from tilewise._core.arguments import raise_renamed
+from tilewise._core.arrays import Array, cast, empty, is_fp8, result_dtype, shape_of
+from tilewise._core.indices import Indices, arange, owners_of, repeated
 
 
 def read_table(name: str, table: Any) -> Any:

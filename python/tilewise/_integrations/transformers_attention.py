@@ -10,12 +10,12 @@ import torch
 from transformers.masking_utils import AttentionMaskInterface
 from transformers.modeling_utils import AttentionInterface
 
-from tilewise import _transformers_masks as masks
-from tilewise._flash import flash_attn_func, flash_attn_varlen_func
-from tilewise._kvcache import flash_attn_with_kvcache
-from tilewise._tracing import is_traced
-from tilewise._transformers_keywords import NAME, Offsets, given_offsets, require_supported
-from tilewise._transformers_models import refuse_unserved_models
+from tilewise._core.tracing import is_traced
+from tilewise._flash.attention import flash_attn_func, flash_attn_varlen_func
+from tilewise._flash.kvcache import flash_attn_with_kvcache
+from tilewise._integrations import transformers_masks as masks
+from tilewise._integrations.transformers_keywords import NAME, Offsets, given_offsets, require_supported
+from tilewise._integrations.transformers_models import refuse_unserved_models
 
 
 def _offsets_of(documents: torch.Tensor) -> Offsets:

@@ -10,8 +10,8 @@ import torch
 from transformers.modeling_utils import PreTrainedModel
 from transformers.utils import output_capturing
 
-from tilewise._arrays import is_on_gpu
-from tilewise._tracing import is_traced
+from tilewise._core.arrays import is_on_gpu
+from tilewise._core.tracing import is_traced
 
 NAME = "tilewise"
 

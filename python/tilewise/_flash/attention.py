@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from tilewise import _fa2_order
-from tilewise._arguments import FLASH_NAMES, Window, read_splits
-from tilewise._arrays import Array
-from tilewise._attend import attend
-from tilewise._tracing import traceable
+from tilewise._core.arguments import FLASH_NAMES, Window, read_splits
+from tilewise._core.arrays import Array
+from tilewise._core.attend import attend
+from tilewise._core.tracing import traceable
+from tilewise._flash import fa2_order
 
 
-@traceable("dense", _fa2_order.check_dense, 3)
+@traceable("dense", fa2_order.check_dense, 3)
 def flash_attn_func(
     q: Array,
     k: Array,
@@ -82,7 +82,7 @@ def flash_attn_func(
     return (out, lse) if return_attn_probs else out
 
 
-@traceable("packed", _fa2_order.check_packed, 7)
+@traceable("packed", fa2_order.check_packed, 7)
 def flash_attn_varlen_func(
     q: Array,
     k: Array,

@@ -25,7 +25,7 @@ def is_traced() -> bool:
 def traceable(
     operator: str, check_positions: Callable[[tuple[Any, ...]], None] | None = None, first_checked: int = 0
 ) -> Callable[[Function], Function]:
-    """`operator` is a key of _operators.py's table.
+    """`operator` is a key of operators.py's table.
 
     `check_positions` sees the positional arguments of a call that has one at `first_checked`.
     """
@@ -35,9 +35,9 @@ def traceable(
             if check_positions is not None and len(arguments) > first_checked:
                 check_positions(arguments)
             if is_traced():
-                from tilewise import _operators
+                from tilewise._flash import operators
 
-                return _operators.OPERATORS[operator].record(arguments, keywords)
+                return operators.OPERATORS[operator].record(arguments, keywords)
             return function(*arguments, **keywords)
 
         # torch.compile counts recompilations for each code object.

@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from tilewise import _combine, _flash, _kvcache, _torch, vllm
-from tilewise._arguments import flag, integer, number, read_window
-from tilewise._arrays import empty_result, shape_of
+from tilewise import vllm
+from tilewise._core import autograd
+from tilewise._core.arguments import flag, integer, number, read_window
+from tilewise._core.arrays import empty_result, shape_of
+from tilewise._flash import attention, combine, kvcache
 
 Arguments = dict[str, Any]
 Pair = tuple[torch.Tensor, torch.Tensor]
@@ -107,7 +109,7 @@ class _Operator:
         values = [each.detach() if _wants_gradient(each) else each for each in values]
         out, lse = (self.writing if writes else self.reading)(*values)
         out = out if given.get("out") is None else given["out"]
-        return self.returned(_torch.inference_only(out, sources[0]) if sources else out, lse, given)
+        return self.returned(autograd.inference_only(out, sources[0]) if sources else out, lse, given)
 
     def prepare(self, given: Arguments) -> None:
         pass
@@ -159,11 +161,11 @@ def _wants_gradient(value: Any) -> bool:
 
 
 OPERATORS = {
-    "dense": _Operator("flash_attn", _flash.flash_attn_func),
-    "packed": _Operator("flash_attn_varlen", _flash.flash_attn_varlen_func),
+    "dense": _Operator("flash_attn", attention.flash_attn_func),
+    "packed": _Operator("flash_attn_varlen", attention.flash_attn_varlen_func),
     "cache": _CacheOperator(
-        "flash_attn_kvcache", _kvcache.flash_attn_with_kvcache, "k", ("k_cache", "v_cache")
+        "flash_attn_kvcache", kvcache.flash_attn_with_kvcache, "k", ("k_cache", "v_cache")
     ),
-    "combine": _CombineOperator("flash_attn_combine", _combine.flash_attn_combine, "out", ("out",)),
+    "combine": _CombineOperator("flash_attn_combine", combine.flash_attn_combine, "out", ("out",)),
     "vllm": _Operator("vllm_attn_varlen", vllm.flash_attn_varlen_func, "out", ("out",)),
 }

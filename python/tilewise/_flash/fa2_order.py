@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn
 
-from tilewise._arguments import is_flag
+from tilewise._core.arguments import is_flag
 
 _NUMBERS = (int, float)
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from transformers.modeling_utils import AttentionInterface, PreTrainedModel
 
-from tilewise._transformers_keywords import NAME, is_set, watch
+from tilewise._integrations.transformers_keywords import NAME, is_set, watch
 
 
 def _refuse(model: str, *arguments: Any, **keywords: Any) -> NoReturn:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn, SupportsInt
 
-from tilewise._arrays import Array, is_fp8, shape_of
+from tilewise._core.arrays import Array, is_fp8, shape_of
 
 # A pair of numbers, or a tensor of two.
 Window = tuple[SupportsInt, SupportsInt] | list[int] | Array

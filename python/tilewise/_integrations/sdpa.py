@@ -3,9 +3,9 @@
 import sys
 from typing import Any
 
-from tilewise._arguments import flag, number, read_scale
-from tilewise._arrays import Array, ArrayT, broadcast, is_tensor, shape_of
-from tilewise._heads_first import attend_heads_first
+from tilewise._core.arguments import flag, number, read_scale
+from tilewise._core.arrays import Array, ArrayT, broadcast, is_tensor, shape_of
+from tilewise._integrations.heads_first import attend_heads_first
 
 Shape = tuple[int, ...]
 

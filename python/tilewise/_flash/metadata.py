@@ -6,10 +6,10 @@ what it was made for.
 
 from typing import Any
 
-from tilewise._arguments import Window, integer, read_splits, read_window
-from tilewise._arrays import Array, dtype_for, empty, fill, is_on_gpu
-from tilewise._indices import read_indices
-from tilewise._tracing import is_traced
+from tilewise._core.arguments import Window, integer, read_splits, read_window
+from tilewise._core.arrays import Array, dtype_for, empty, fill, is_on_gpu
+from tilewise._core.indices import read_indices
+from tilewise._core.tracing import is_traced
 
 _VERSION = 1
 

@@ -57,7 +57,7 @@ def _default_to_flash_attention(llama_cpp: Any) -> None:
 
 
 def _library(name: str) -> Path:
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     # After `pip install --target`, and in a build folder.
     places = [package.parent / "lib" / name, package.parent.parent / "lib" / name]
     for installed in metadata.distributions(name="tilewise", path=[str(package.parent)]):

@@ -83,7 +83,7 @@ def without_gradient(result: Any, *inputs: object) -> Any:
     """Makes a backward pass through `result` an error, where it would silently stop."""
     for array in inputs:
         if array is not None and getattr(array, "requires_grad", False) and is_tensor(result):
-            from tilewise._torch import RefuseBackward
+            from tilewise._core.autograd import RefuseBackward
 
             return RefuseBackward.apply([result], array)
     return result

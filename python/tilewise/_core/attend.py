@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilewise import _native
-from tilewise._arguments import (
+from tilewise._core.arguments import (
     descale_for,
     flag,
     integer,
@@ -14,8 +14,8 @@ from tilewise._arguments import (
     read_window,
     require_tokens,
 )
-from tilewise._arrays import dtype_for, empty, empty_result, fill, is_on_gpu, without_gradient
-from tilewise._indices import read_indices
+from tilewise._core.arrays import dtype_for, empty, empty_result, fill, is_on_gpu, without_gradient
+from tilewise._core.indices import read_indices
 
 
 def attend(

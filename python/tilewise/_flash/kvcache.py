@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tilewise import _fa2_order, _native
-from tilewise._arguments import (
+from tilewise import _native
+from tilewise._core.arguments import (
     FLASH_NAMES,
     Window,
     descale_for,
@@ -15,12 +15,13 @@ from tilewise._arguments import (
     read_window,
     require_tokens,
 )
-from tilewise._arrays import Array, dtype_for, empty, is_fp8, is_on_gpu, shape_of
-from tilewise._attend import attend
-from tilewise._indices import Indices, lengths_of, read_indices, repeated, require_not_negative
-from tilewise._metadata import require_fit
-from tilewise._rotary import Rotary, read_table
-from tilewise._tracing import traceable
+from tilewise._core.arrays import Array, dtype_for, empty, is_fp8, is_on_gpu, shape_of
+from tilewise._core.attend import attend
+from tilewise._core.indices import Indices, lengths_of, read_indices, repeated, require_not_negative
+from tilewise._core.tracing import traceable
+from tilewise._flash import fa2_order
+from tilewise._flash.metadata import require_fit
+from tilewise._flash.rotary import Rotary, read_table
 
 _INTEGERS = (int, np.integer)
 _CACHE_FIELDS = {
@@ -42,7 +43,7 @@ _APPEND_NAMES = (
 _AFTER_APPEND_NAMES = _ATTENTION_NAMES | {"key_sequences.lengths": "cache_seqlens: with the new keys"}
 
 
-@traceable("cache", _fa2_order.check_cache, 5)
+@traceable("cache", fa2_order.check_cache, 5)
 def flash_attn_with_kvcache(
     q: Array,
     k_cache: Array,

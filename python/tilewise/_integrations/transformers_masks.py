@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_map_only
 from transformers import masking_utils
 from transformers.modeling_utils import PreTrainedModel
 
-from tilewise._arrays import is_on_gpu
-from tilewise._tracing import is_traced
+from tilewise._core.arrays import is_on_gpu
+from tilewise._core.tracing import is_traced
 
 _boolean_masks: dict[type, bool] = {}
 

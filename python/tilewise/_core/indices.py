@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewise._arrays import is_on_gpu, is_tensor, shape_of
+from tilewise._core.arrays import is_on_gpu, is_tensor, shape_of
 
 Indices = Any
 

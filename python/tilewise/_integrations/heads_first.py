@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tilewise import _native
-from tilewise._arguments import raise_renamed
-from tilewise._arrays import empty_result, is_on_gpu, is_tensor, without_gradient
-from tilewise._indices import repeated
-from tilewise._tracing import is_traced
+from tilewise._core.arguments import raise_renamed
+from tilewise._core.arrays import empty_result, is_on_gpu, is_tensor, without_gradient
+from tilewise._core.indices import repeated
+from tilewise._core.tracing import is_traced
 
 _NAMES = {"q": "query", "k": "key", "v": "value", "mask": "attn_mask"}
 
@@ -96,7 +96,7 @@ def _can_join(array: Any, axes: list[int]) -> bool:
 def attend_heads_first(*arguments: Any) -> Any:
     """As `compute`, and also under torch.compile, tracers and autograd."""
     if is_traced() and is_tensor(arguments[0]):
-        from tilewise import _torch
+        from tilewise._core import autograd
 
-        return _torch.attention(*arguments)
+        return autograd.attention(*arguments)
     return without_gradient(compute(*arguments), *arguments[:4])

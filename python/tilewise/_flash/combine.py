@@ -3,9 +3,9 @@
 from typing import Any
 
 from tilewise import _native
-from tilewise._arguments import raise_renamed
-from tilewise._arrays import Array, dtype_for, empty, is_on_gpu, shape_of, without_gradient
-from tilewise._tracing import traceable
+from tilewise._core.arguments import raise_renamed
+from tilewise._core.arrays import Array, dtype_for, empty, is_on_gpu, shape_of, without_gradient
+from tilewise._core.tracing import traceable
 
 # More than a launch's arguments hold would be listed in host memory, and the call would wait.
 _MOST_PARTS_ON_GPU = 16

@@ -1,0 +1,1 @@
+"""Arrays, arguments and the attention call. It imports only `_native`."""

@@ -1,0 +1,1 @@
+"""FlashAttention's functions, and their PyTorch operators. It builds on `_core`."""

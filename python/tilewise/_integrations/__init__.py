@@ -1,0 +1,1 @@
+"""PyTorch's SDPA, transformers and llama-cpp-python. It builds on `_flash` and `_core`."""
