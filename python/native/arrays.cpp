@@ -12,7 +12,7 @@ namespace {
 
 using Code = nb::dlpack::dtype_code;
 
-constexpr int kMostAxes = 4;
+constexpr int kMaxAxes = 4;
 
 struct TypeNames {
     tilewise_type type;
@@ -56,7 +56,7 @@ tilewise_type find_type(const char* name, nb::handle array, Matches matches) {
 template <class Length, class Stride>
 void set_axes(const char* name, tilewise_tensor& tensor, int rank, const Length* shape, const Stride* strides,
               int64_t stride_unit) {
-    if (rank > kMostAxes) refuse(nb::exception_type::value_error, name, "it has more than four axes");
+    if (rank > kMaxAxes) refuse(nb::exception_type::value_error, name, "it has more than four axes");
     tensor.rank = std::max(rank, 1);
     tensor.shape[0] = 1;
     for (int axis = 0; axis < rank; ++axis) {
@@ -169,7 +169,7 @@ tilewise_tensor* Arrays::view(const char* name, nb::handle array, Access access)
 
 tilewise_tensor* Arrays::tokens(const char* name, nb::handle array, Access access) {
     tilewise_tensor* tensor = view(name, array, access);
-    if (tensor != nullptr && tensor->rank == kMostAxes - 1) add_batch_axis(*tensor);
+    if (tensor != nullptr && tensor->rank == kMaxAxes - 1) add_batch_axis(*tensor);
     return tensor;
 }
 

@@ -9,8 +9,8 @@ from tilewise._core.arrays import Array, is_fp8, shape_of
 Window = tuple[SupportsInt, SupportsInt] | list[int] | Array
 
 # A denormal one would be read as zero by a thread that flushes them.
-_LEAST_FLOAT = 2.0**-126
-_MOST_SPLITS = 256
+_MIN_NORMAL_FLOAT = 2.0**-126
+_MAX_SPLITS = 256
 
 FLASH_NAMES = {
     "scale": "softmax_scale",
@@ -62,11 +62,11 @@ def flag(name: str, value: Any) -> bool:
 
 
 def read_scale(name: str, scale: float | None) -> float:
-    """The C API takes zero for the default, so a scale of zero becomes the least normal float."""
+    """The C API takes zero for the default, so a scale of zero becomes the smallest normal float."""
     if scale is None:
         return 0.0
     value = number(name, scale)
-    return _LEAST_FLOAT if abs(value) < _LEAST_FLOAT else value
+    return _MIN_NORMAL_FLOAT if abs(value) < _MIN_NORMAL_FLOAT else value
 
 
 def read_window(window_size: Any) -> tuple[int, int]:
@@ -82,8 +82,8 @@ def read_window(window_size: Any) -> tuple[int, int]:
 
 def read_splits(num_splits: int) -> int:
     splits = integer("num_splits", num_splits)
-    if not 0 <= splits <= _MOST_SPLITS:
-        raise ValueError(f"num_splits: must be 0 to {_MOST_SPLITS}, not {splits}")
+    if not 0 <= splits <= _MAX_SPLITS:
+        raise ValueError(f"num_splits: must be 0 to {_MAX_SPLITS}, not {splits}")
     return splits
 
 

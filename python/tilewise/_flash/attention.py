@@ -38,17 +38,17 @@ def flash_attn_func(
 
     Args:
         q: (batch, queries, heads, head size), in float32, float16, bfloat16 or float8_e4m3fn.
-        k: (batch, keys, KV heads, head size). The KV heads must divide the heads.
+        k: (batch, keys, KV heads, head size). The KV heads must divide the heads (GQA).
         v: (batch, keys, KV heads, value size).
         softmax_scale: By default 1 / sqrt(head size), or with `qv` 1 / sqrt(head size + value size).
             Zero by position, unless `causal` follows it, is refused as FlashAttention-2's `dropout_p`.
         causal: Hides the keys after p.
-        qv: Shaped as the output. For latent attention: the score becomes q . k + qv . v.
+        qv: Shaped as the output. For latent attention (MLA): the score becomes q . k + qv . v.
         q_descale, k_descale, v_descale: (batch, KV heads). Each multiplies its tensor, if that is fp8.
         window_size: (left, right) shows the keys from p - left to p + right; -1 leaves a side open.
         attention_chunk: If positive, a query sees only its own chunk of this many keys.
         softcap: If positive, a score x becomes softcap * tanh(x / softcap).
-        num_splits, pack_gqa, sm_margin: Tuning for a GPU. The planner makes these choices itself.
+        num_splits, pack_gqa, sm_margin: Tuning for a GPU. The planner chooses split-KV and packing itself.
         deterministic: Gives a sequence the same bits in any batch, and on any number of threads.
         return_attn_probs: Also returns the log-sum-exp.
         sinks: (heads) or (batch, heads). One more score for each row, whose value is zero.

@@ -8,7 +8,7 @@ from tilewise._core.arrays import Array, dtype_for, empty, is_on_gpu, shape_of, 
 from tilewise._core.tracing import traceable
 
 # More than a launch's arguments hold would be listed in host memory, and the call would wait.
-_MOST_PARTS_ON_GPU = 16
+_MAX_PARTS_ON_GPU = 16
 
 
 @traceable("combine")
@@ -55,10 +55,10 @@ def flash_attn_combine(
 
 def _merge(out_partial: Any, lse_partial: Any, out: Any, lse: Any) -> None:
     outs, lses = list(out_partial), list(lse_partial.swapaxes(2, 3))
-    most = _MOST_PARTS_ON_GPU
-    while len(outs) > most and is_on_gpu(out_partial):
+    limit = _MAX_PARTS_ON_GPU
+    while len(outs) > limit and is_on_gpu(out_partial):
         outs.append(empty(lse, out.shape, lse.dtype))
         lses.append(empty(lse, lse.shape, lse.dtype))
-        _native.merge(outs[:most], lses[:most], outs[-1], lses[-1])
-        del outs[:most], lses[:most]
+        _native.merge(outs[:limit], lses[:limit], outs[-1], lses[-1])
+        del outs[:limit], lses[:limit]
     _native.merge(outs, lses, out, lse)

@@ -103,7 +103,7 @@ def flash_attn_with_kvcache(
 
     Returns:
         The output. With `return_softmax_lse`, four items: the output, the log-sum-exp, and two empty arrays
-        in place of FlashAttention's split workspaces.
+        in place of FlashAttention's split-KV workspaces.
     """
     shape = require_tokens("q", q, cu_seqlens_q is not None)
     batch = (

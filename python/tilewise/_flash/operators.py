@@ -68,7 +68,7 @@ class _Operator:
         self.trigger = trigger
         parameters = inspect.signature(self.function).parameters.values()
         self.all_names = [each.name for each in parameters]
-        self.most_positional = sum(each.kind is not each.KEYWORD_ONLY for each in parameters)
+        self.max_positional = sum(each.kind is not each.KEYWORD_ONLY for each in parameters)
         self.defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
         self.names = [each for each in self.all_names if each not in _LEFT_OUT]
         self.reading = self._define(name, ())
@@ -92,7 +92,7 @@ class _Operator:
         return out if given.get("out") is None else _nothing(out), lse
 
     def record(self, arguments: tuple[Any, ...], keywords: Arguments) -> Any:
-        positional = dict(zip(self.all_names[: self.most_positional], arguments, strict=False))
+        positional = dict(zip(self.all_names[: self.max_positional], arguments, strict=False))
         given = {**self.defaults, **positional, **keywords}
         if (
             len(positional) < len(arguments)
