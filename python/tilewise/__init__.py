@@ -5,9 +5,12 @@ transformers itself.
 """
 
 from tilewise import _native
-from tilewise._flash.attention import flash_attn_func, flash_attn_varlen_func
-from tilewise._flash.combine import flash_attn_combine
-from tilewise._flash.kvcache import flash_attn_with_kvcache
+from tilewise._flash.dispatch import (
+    flash_attn_combine,
+    flash_attn_func,
+    flash_attn_varlen_func,
+    flash_attn_with_kvcache,
+)
 from tilewise._flash.metadata import get_scheduler_metadata
 from tilewise._integrations.after_import import import_after as _import_after
 from tilewise._integrations.llama_cpp import enable_in_llama_cpp

@@ -11,7 +11,7 @@ from tilewise._core.arguments import Window, require_tokens
 from tilewise._core.arrays import result_dtype, without_gradient
 from tilewise._core.attend import attend
 from tilewise._core.indices import read_indices
-from tilewise._flash.combine import flash_attn_combine
+from tilewise._flash.dispatch import flash_attn_combine
 
 __all__ = ["sharded_attention"]
 

@@ -1,10 +1,14 @@
 """The package as a process meets it."""
 
 import json
+import pickle
 import sys
 from pathlib import Path
 
 import pytest
+
+import tilewise
+from tilewise import vllm
 
 EXAMPLE = Path(__file__).parents[2] / "examples/paged_decode.py"
 
@@ -14,6 +18,12 @@ def test_the_example_runs_without_pytorch_and_is_counted(execute, tmp_path):
     done = execute(sys.executable, "-c", program, TILEWISE_STATS=tmp_path / "stats.json")
     assert done.stdout == "step 0: [0.0, 10.0]\nstep 1: [0.5, 10.5]\nstep 2: [1.0, 11.0]\n", done.stderr
     assert json.loads((tmp_path / "stats.json").read_text())["ops"] == {"cpu": {"attention": 3, "append": 3}}
+
+
+@pytest.mark.parametrize("module", [tilewise, vllm])
+def test_the_functions_can_be_sent_to_another_process(module):
+    functions = [getattr(module, name) for name in module.__all__]
+    assert pickle.loads(pickle.dumps(functions)) == functions
 
 
 def test_a_wrong_variable_is_named(execute):

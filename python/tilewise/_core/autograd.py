@@ -1,10 +1,8 @@
-"""What PyTorch must be told: SDPA's operator, and that there is no backward pass."""
+"""Tells PyTorch that there is no backward pass."""
 
 from typing import Any, NoReturn
 
 import torch
-
-from tilewise._integrations.heads_first import compute, empty_output
 
 
 def _refuse_gradient() -> NoReturn:
@@ -21,16 +19,6 @@ class RefuseBackward(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> NoReturn:
         _refuse_gradient()
-
-
-attention = torch.library.custom_op(
-    "tilewise::attention",
-    compute,
-    mutates_args=(),
-    schema="(Tensor query, Tensor key, Tensor value, Tensor? mask, float scale, bool causal, bool top_left)"
-    " -> Tensor",
-)
-attention.register_fake(lambda query, key, value, *rest: empty_output(query, value))
 
 
 @torch.library.custom_op("tilewise::inference_only", mutates_args=())
@@ -62,5 +50,9 @@ def _backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ..
     )
 
 
-attention.register_autograd(_backward, setup_context=_remember)
-inference_only.register_autograd(_backward, setup_context=_remember)
+def refuse_backward(operator: Any) -> None:
+    """The operator's tensors must be among its first four arguments."""
+    operator.register_autograd(_backward, setup_context=_remember)
+
+
+refuse_backward(inference_only)

@@ -5,11 +5,8 @@ from typing import Any
 from tilewise._core.arguments import FLASH_NAMES, Window, read_splits
 from tilewise._core.arrays import Array
 from tilewise._core.attend import attend
-from tilewise._core.tracing import traceable
-from tilewise._flash import fa2_order
 
 
-@traceable("dense", fa2_order.check_dense, 3)
 def flash_attn_func(
     q: Array,
     k: Array,
@@ -82,7 +79,6 @@ def flash_attn_func(
     return (out, lse) if return_attn_probs else out
 
 
-@traceable("packed", fa2_order.check_packed, 7)
 def flash_attn_varlen_func(
     q: Array,
     k: Array,

@@ -5,13 +5,11 @@ from typing import Any
 from tilewise import _native
 from tilewise._core.arguments import raise_renamed
 from tilewise._core.arrays import Array, dtype_for, empty, is_on_gpu, shape_of, without_gradient
-from tilewise._core.tracing import traceable
 
 # More than a launch's arguments hold would be listed in host memory, and the call would wait.
 _MAX_PARTS_ON_GPU = 16
 
 
-@traceable("combine")
 def flash_attn_combine(
     out_partial: Array, lse_partial: Array, out: Array | None = None, out_dtype: Any = None
 ) -> tuple[Any, Any]:

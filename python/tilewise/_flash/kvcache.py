@@ -18,8 +18,6 @@ from tilewise._core.arguments import (
 from tilewise._core.arrays import Array, dtype_for, empty, is_fp8, is_on_gpu, shape_of
 from tilewise._core.attend import attend
 from tilewise._core.indices import Indices, lengths_of, read_indices, repeated, require_not_negative
-from tilewise._core.tracing import traceable
-from tilewise._flash import fa2_order
 from tilewise._flash.metadata import require_fit
 from tilewise._flash.rotary import Rotary, read_table
 
@@ -43,7 +41,6 @@ _APPEND_NAMES = (
 _AFTER_APPEND_NAMES = _ATTENTION_NAMES | {"key_sequences.lengths": "cache_seqlens: with the new keys"}
 
 
-@traceable("cache", fa2_order.check_cache, 5)
 def flash_attn_with_kvcache(
     q: Array,
     k_cache: Array,

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from tilewise import vllm
 from tilewise._core import autograd
 from tilewise._core.arguments import flag, integer, number, read_window
 from tilewise._core.arrays import empty_result, shape_of
-from tilewise._flash import attention, combine, kvcache
+from tilewise._flash import attention, combine, kvcache, vllm_fork
 
 Arguments = dict[str, Any]
 Pair = tuple[torch.Tensor, torch.Tensor]
@@ -62,11 +61,11 @@ _LEFT_OUT = ("max_seqlen_q", "max_seqlen_k", "pack_gqa", "sm_margin")
 class _Operator:
     """Its results are the output and the log-sum-exp. One that is not made is an empty tensor."""
 
-    def __init__(self, name: str, public: Any, trigger: str = "", written: tuple[str, ...] = ()) -> None:
+    def __init__(self, name: str, function: Any, trigger: str = "", written: tuple[str, ...] = ()) -> None:
         """A call that gives the argument `trigger` writes to those in `written`."""
-        self.function = public.__wrapped__
+        self.function = function
         self.trigger = trigger
-        parameters = inspect.signature(self.function).parameters.values()
+        parameters = inspect.signature(function).parameters.values()
         self.all_names = [each.name for each in parameters]
         self.max_positional = sum(each.kind is not each.KEYWORD_ONLY for each in parameters)
         self.defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
@@ -167,5 +166,5 @@ OPERATORS = {
         "flash_attn_kvcache", kvcache.flash_attn_with_kvcache, "k", ("k_cache", "v_cache")
     ),
     "combine": _CombineOperator("flash_attn_combine", combine.flash_attn_combine, "out", ("out",)),
-    "vllm": _Operator("vllm_attn_varlen", vllm.flash_attn_varlen_func, "out", ("out",)),
+    "vllm": _Operator("vllm_attn_varlen", vllm_fork.flash_attn_varlen_func, "out", ("out",)),
 }

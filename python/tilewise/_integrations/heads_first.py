@@ -9,9 +9,8 @@ import numpy as np
 
 from tilewise import _native
 from tilewise._core.arguments import raise_renamed
-from tilewise._core.arrays import empty_result, is_on_gpu, is_tensor, without_gradient
+from tilewise._core.arrays import empty_result, is_on_gpu
 from tilewise._core.indices import repeated
-from tilewise._core.tracing import is_traced
 
 _NAMES = {"q": "query", "k": "key", "v": "value", "mask": "attn_mask"}
 
@@ -25,13 +24,11 @@ def _first_positions(query: Any, key: Any) -> Any:
     return None if query.shape[2] == key.shape[2] else repeated(query, 1, 0)
 
 
-def empty_output(query: Any, value: Any) -> Any:
-    return empty_result(query, value.shape[-1])
-
-
-def compute(query: Any, key: Any, value: Any, mask: Any, scale: float, causal: bool, top_left: bool) -> Any:
+def attend_heads_first(
+    query: Any, key: Any, value: Any, mask: Any, scale: float, causal: bool, top_left: bool
+) -> Any:
     """With more than four axes, all have the same leading ones."""
-    out = empty_output(query, value)
+    out = empty_result(query, value.shape[-1])
     arrays = [query, key, value, out, mask]
     if query.ndim > 4 and query.shape[-2] == 1 and not causal:
         arrays = _with_beams_as_queries(arrays)
@@ -91,12 +88,3 @@ def _strides(array: Any) -> Any:
 def _can_join(array: Any, axes: list[int]) -> bool:
     strides = _strides(array)
     return all(strides[outer] == strides[inner] * array.shape[inner] for outer, inner in pairwise(axes))
-
-
-def attend_heads_first(*arguments: Any) -> Any:
-    """As `compute`, and also under torch.compile, tracers and autograd."""
-    if is_traced() and is_tensor(arguments[0]):
-        from tilewise._core import autograd
-
-        return autograd.attention(*arguments)
-    return without_gradient(compute(*arguments), *arguments[:4])

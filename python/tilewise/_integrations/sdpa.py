@@ -4,7 +4,8 @@ import sys
 from typing import Any
 
 from tilewise._core.arguments import flag, number, read_scale
-from tilewise._core.arrays import Array, ArrayT, broadcast, is_tensor, shape_of
+from tilewise._core.arrays import Array, ArrayT, broadcast, is_tensor, shape_of, without_gradient
+from tilewise._core.tracing import is_traced
 from tilewise._integrations.heads_first import attend_heads_first
 
 Shape = tuple[int, ...]
@@ -61,14 +62,23 @@ def scaled_dot_product_attention(
         and q[3] == k[3]
         and k[2] == v[2]
     ):
-        out = attend_heads_first(query, key, value, attn_mask, *terms)
+        out = _dispatch(query, key, value, attn_mask, *terms)
     else:
         shape, arrays = _aligned(query, key, value, attn_mask, enable_gqa)
-        out = attend_heads_first(*arrays, *terms).reshape(shape)
+        out = _dispatch(*arrays, *terms).reshape(shape)
     if torch is not None and torch.is_autocast_enabled(device := "cuda" if out.is_cuda else "cpu"):
         out = out.to(torch.get_autocast_dtype(device))
     result: ArrayT = out
     return result
+
+
+def _dispatch(*arguments: Any) -> Any:
+    """As `attend_heads_first`, and also under torch.compile, tracers and autograd."""
+    if is_traced() and is_tensor(arguments[0]):
+        from tilewise._integrations import sdpa_operator
+
+        return sdpa_operator.attention(*arguments)
+    return without_gradient(attend_heads_first(*arguments), *arguments[:4])
 
 
 def _require_fit(bias: Any, tokens: Shape) -> None:

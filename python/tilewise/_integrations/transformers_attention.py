@@ -11,8 +11,7 @@ from transformers.masking_utils import AttentionMaskInterface
 from transformers.modeling_utils import AttentionInterface
 
 from tilewise._core.tracing import is_traced
-from tilewise._flash.attention import flash_attn_func, flash_attn_varlen_func
-from tilewise._flash.kvcache import flash_attn_with_kvcache
+from tilewise._flash.dispatch import flash_attn_func, flash_attn_varlen_func, flash_attn_with_kvcache
 from tilewise._integrations import transformers_masks as masks
 from tilewise._integrations.transformers_keywords import NAME, Offsets, given_offsets, require_supported
 from tilewise._integrations.transformers_models import refuse_unserved_models
