@@ -169,7 +169,12 @@ tilewise_tensor* Arrays::view(const char* name, nb::handle array, Access access)
 
 tilewise_tensor* Arrays::tokens(const char* name, nb::handle array, Access access) {
     tilewise_tensor* tensor = view(name, array, access);
-    if (tensor != nullptr && tensor->rank == kMaxAxes - 1) add_batch_axis(*tensor);
+    if (tensor == nullptr) return nullptr;
+    if (tensor->rank == kMaxAxes - 1) add_batch_axis(*tensor);
+    if (heads_first_) {
+        std::swap(tensor->shape[1], tensor->shape[2]);
+        std::swap(tensor->strides[1], tensor->strides[2]);
+    }
     return tensor;
 }
 

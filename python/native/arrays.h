@@ -18,9 +18,12 @@ enum class Access { read, write };
 // starts with the C API's name for the argument.
 class Arrays {
 public:
+    explicit Arrays(bool heads_first = false) : heads_first_(heads_first) {}
+
     tilewise_tensor* view(const char* name, nb::handle array, Access access = Access::read);
 
-    // Gives packed tokens, (total, heads, size), the batch axis that the C API wants.
+    // Gives packed tokens, (total, heads, size), the batch axis that the C API wants, and puts the tokens
+    // before the heads.
     tilewise_tensor* tokens(const char* name, nb::handle array, Access access = Access::read);
 
     // Call it last. Requires all the arrays to be on the device of `leader`, which an error calls `role`. If
@@ -52,6 +55,7 @@ private:
     void place_on_gpu(Context& context, const tilewise_tensor* leader, const char* role);
 
     std::deque<Held> held_;
+    bool heads_first_;
     bool seen_gpu_ = false;
 };
 

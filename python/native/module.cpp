@@ -1,8 +1,10 @@
-// The C API for the package's own use: a description's fields become keywords. _native.pyi lists them.
+// The C API for the package's own use: a description's fields come in the groups of _core/groups.py.
 
 #include <nanobind/stl/vector.h>
 
+#include <array>
 #include <chrono>
+#include <stdexcept>
 #include <thread>
 #include <tilewise/tilewise.hpp>
 
@@ -49,21 +51,25 @@ void call(tilewise_status (*function)(tilewise_context*, const Description*), co
     throw_on_failure(function(context.handle(), &desc));
 }
 
-void attention(handle q, handle k, handle v, handle out, handle lse, float scale, float softcap, bool causal,
-               int64_t window_left, int64_t window_right, int64_t chunk, bool batch_invariant, handle mask,
-               handle sinks, handle alibi_slopes, handle qv, handle q_descales, handle k_descales,
-               handle v_descales, handle first_positions, handle query_offsets, handle query_lengths,
-               handle key_offsets, handle key_lengths, handle left_padding, handle rows, handle page_table,
-               bool heads_first, bool only_check) {
-    Arrays arrays;
-    const auto tokens = [&](const char* name, handle array, Access access = Access::read) {
-        tilewise_tensor* tensor = arrays.tokens(name, array, access);
-        if (heads_first && tensor != nullptr) {
-            std::swap(tensor->shape[1], tensor->shape[2]);
-            std::swap(tensor->strides[1], tensor->strides[2]);
-        }
-        return tensor;
-    };
+// A group's fields, in order. nanobind's own caster would copy a named tuple first.
+template <size_t Count>
+std::array<handle, Count> unpack(handle group) {
+    const auto tuple = nb::cast<nb::tuple>(group);
+    if (tuple.size() != Count) throw std::logic_error("a group has the wrong number of fields");
+    std::array<handle, Count> fields;
+    for (size_t index = 0; index < Count; ++index) fields[index] = tuple[index];
+    return fields;
+}
+
+void attention(handle q, handle k, handle v, handle out, handle lse, handle scoring, handle rules,
+               handle layout, handle descales, bool batch_invariant, bool only_check) {
+    const auto [scale, softcap, qv, sinks, alibi_slopes] = unpack<5>(scoring);
+    const auto [causal, mask, first_positions, window, chunk] = unpack<5>(rules);
+    const auto [window_left, window_right] = unpack<2>(window);
+    const auto [query_offsets, query_lengths, key_offsets, key_lengths, left_padding, rows, page_table,
+                heads_first] = unpack<8>(layout);
+    const auto [q_descales, k_descales, v_descales] = unpack<3>(descales);
+    Arrays arrays(nb::cast<bool>(heads_first));
     tilewise_tensor* lse_view = arrays.view("lse", lse, Access::write);
     if (lse_view != nullptr && lse_view->rank == 2) add_batch_axis(*lse_view);
     const tilewise_sequences queries{.struct_size = sizeof queries,
@@ -76,24 +82,24 @@ void attention(handle q, handle k, handle v, handle out, handle lse, float scale
                                   .rows = arrays.view("key_sequences.rows", rows),
                                   .page_table = arrays.view("key_sequences.page_table", page_table)};
     const tilewise_attention_desc desc{.struct_size = sizeof desc,
-                                       .q = tokens("q", q),
-                                       .k = tokens("k", k),
-                                       .v = tokens("v", v),
-                                       .out = tokens("out", out, Access::write),
+                                       .q = arrays.tokens("q", q),
+                                       .k = arrays.tokens("k", k),
+                                       .v = arrays.tokens("v", v),
+                                       .out = arrays.tokens("out", out, Access::write),
                                        .lse = lse_view,
                                        .mask = arrays.view("mask", mask),
                                        .alibi_slopes = arrays.view("alibi_slopes", alibi_slopes),
                                        .sinks = arrays.view("sinks", sinks),
-                                       .scale = scale,
-                                       .softcap = softcap,
-                                       .causal = causal ? 1 : 0,
-                                       .window_left = window_left,
-                                       .window_right = window_right,
-                                       .chunk = chunk,
+                                       .scale = nb::cast<float>(scale),
+                                       .softcap = nb::cast<float>(softcap),
+                                       .causal = nb::cast<bool>(causal) ? 1 : 0,
+                                       .window_left = nb::cast<int64_t>(window_left),
+                                       .window_right = nb::cast<int64_t>(window_right),
+                                       .chunk = nb::cast<int64_t>(chunk),
                                        .query_sequences = &queries,
                                        .key_sequences = &keys,
                                        .first_positions = arrays.view("first_positions", first_positions),
-                                       .qv = tokens("qv", qv),
+                                       .qv = arrays.tokens("qv", qv),
                                        .q_descales = arrays.view("q_descales", q_descales),
                                        .k_descales = arrays.view("k_descales", k_descales),
                                        .v_descales = arrays.view("v_descales", v_descales),
@@ -101,13 +107,18 @@ void attention(handle q, handle k, handle v, handle out, handle lse, float scale
     call(only_check ? tilewise_attention_check : tilewise_attention, desc, arrays, desc.q, "the query");
 }
 
-void append(handle k, handle k_cache, handle v, handle v_cache, handle new_offsets, handle lengths,
-            handle left_padding, handle rows, handle page_table, handle k_descales, handle v_descales,
-            handle rotary_cos, handle rotary_sin, handle rotary_positions, bool rotary_interleaved) {
-    Arrays arrays;
+void append(handle k, handle k_cache, handle v, handle v_cache, handle layout, handle descales,
+            handle rotation) {
+    const auto [new_offsets, new_lengths, offsets, lengths, left_padding, rows, page_table, heads_first] =
+        unpack<8>(layout);
+    const auto [k_descales, v_descales] = unpack<2>(descales);
+    const auto [rotary_cos, rotary_sin, rotary_positions, interleaved] = unpack<4>(rotation);
+    Arrays arrays(nb::cast<bool>(heads_first));
     const tilewise_sequences added{.struct_size = sizeof added,
-                                   .offsets = arrays.view("new_sequences.offsets", new_offsets)};
+                                   .offsets = arrays.view("new_sequences.offsets", new_offsets),
+                                   .lengths = arrays.view("new_sequences.lengths", new_lengths)};
     const tilewise_sequences cached{.struct_size = sizeof cached,
+                                    .offsets = arrays.view("cache_sequences.offsets", offsets),
                                     .lengths = arrays.view("cache_sequences.lengths", lengths),
                                     .left_padding = arrays.view("cache_sequences.left_padding", left_padding),
                                     .rows = arrays.view("cache_sequences.rows", rows),
@@ -124,7 +135,7 @@ void append(handle k, handle k_cache, handle v, handle v_cache, handle new_offse
                                     .rotary_cos = arrays.view("rotary_cos", rotary_cos),
                                     .rotary_sin = arrays.view("rotary_sin", rotary_sin),
                                     .rotary_positions = arrays.view("rotary_positions", rotary_positions),
-                                    .rotary_interleaved = rotary_interleaved ? 1 : 0};
+                                    .rotary_interleaved = nb::cast<bool>(interleaved) ? 1 : 0};
     call(tilewise_append, desc, arrays, desc.k_cache, "the cache");
 }
 
@@ -158,22 +169,13 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 }
 
 void define(nb::module_& module) {
-    const auto optional = [](const char* name) { return nb::arg(name) = nb::none(); };
     nb::register_exception_translator(translate);
     nb::set_leak_warnings(false);  // a daemon thread keeps its function to the end
     module.attr("version") = tilewise_version();
-    module.def("attention", attention, "q"_a, "k"_a, "v"_a, "out"_a, optional("lse"), "scale"_a = 0.0F,
-               "softcap"_a = 0.0F, "causal"_a = false, "window_left"_a = 0, "window_right"_a = 0,
-               "chunk"_a = 0, "batch_invariant"_a = false, optional("mask"), optional("sinks"),
-               optional("alibi_slopes"), optional("qv"), optional("q_descales"), optional("k_descales"),
-               optional("v_descales"), optional("first_positions"), optional("query_offsets"),
-               optional("query_lengths"), optional("key_offsets"), optional("key_lengths"),
-               optional("left_padding"), optional("rows"), optional("page_table"), "heads_first"_a = false,
-               "only_check"_a = false);
-    module.def("append", append, "k"_a, "k_cache"_a, optional("v"), optional("v_cache"),
-               optional("new_offsets"), optional("lengths"), optional("left_padding"), optional("rows"),
-               optional("page_table"), optional("k_descales"), optional("v_descales"), optional("rotary_cos"),
-               optional("rotary_sin"), optional("rotary_positions"), "rotary_interleaved"_a = false);
+    module.def("attention", attention, "q"_a, "k"_a, "v"_a, "out"_a, "lse"_a.none(), "scoring"_a, "rules"_a,
+               "layout"_a, "descales"_a, "batch_invariant"_a = false, "only_check"_a = false);
+    module.def("append", append, "k"_a, "k_cache"_a, "v"_a.none(), "v_cache"_a.none(), "layout"_a,
+               "descales"_a, "rotation"_a);
     module.def("merge", merge, "partial_outs"_a, "partial_lses"_a, "out"_a, "lse"_a);
 }
 

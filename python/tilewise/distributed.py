@@ -7,10 +7,11 @@ import torch
 import torch.distributed as dist
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from tilewise._core.arguments import Window, require_tokens
+from tilewise._core.arguments import Window, read_rules, read_scoring, require_tokens
 from tilewise._core.arrays import result_dtype, without_gradient
 from tilewise._core.attend import attend
-from tilewise._core.indices import read_indices
+from tilewise._core.groups import Layout
+from tilewise._core.indices import count_slots, read_indices
 from tilewise._flash.dispatch import flash_attn_combine
 
 __all__ = ["sharded_attention"]
@@ -55,23 +56,16 @@ def sharded_attention(
     if not torch.compiler.is_dynamo_compiling() and (torch._C._is_tracing() or get_proxy_mode() is not None):
         raise TypeError("q: a tracer cannot record sharded_attention")
     rank = dist.get_rank(group)
-    options: dict[str, Any] = dict(
-        softmax_scale=softmax_scale,
-        causal=causal,
-        window_size=window_size,
-        softcap=softcap,
-        want_lse=True,
-        key_lengths=cache_seqlens,
-        page_table=page_table,
-    )
+    layout = Layout(key_lengths=cache_seqlens, page_table=page_table)
     try:
         if not isinstance(q, torch.Tensor):
             raise TypeError(f"q: must be a PyTorch tensor, not {type(q).__name__}")
         if not q.is_cpu:
             raise ValueError(f"q: it is on {q.device}, but must be on the CPU")
-        attend(_NAMES, q, k, v, sinks=sinks, only_check=True, **options)
+        scoring, rules = read_scoring(softmax_scale, softcap, None, sinks), read_rules(causal, window_size)
+        attend(_NAMES, q, k, v, scoring, rules, layout, want_lse=True, only_check=True)
         if cache_seqlens is None:
-            own = np.full(q.shape[0], k.shape[1] * (1 if page_table is None else page_table.shape[1]))
+            own = np.full(q.shape[0], count_slots(k, page_table))
         else:
             own = read_indices("cache_seqlens", cache_seqlens, q)
     except Exception:
@@ -86,16 +80,10 @@ def sharded_attention(
 
     # The queries are a sequence's last tokens, and positions count from this shard's first key.
     first_positions = _gather(torch.from_numpy(own), group)[rank:].sum(0) - shape[1]
-    out, lse = attend(
-        _NAMES,
-        q,
-        k,
-        v,
-        out=q.new_empty(shape, dtype=torch.float32),
-        first_positions=first_positions,
-        sinks=sinks if rank == 0 else None,
-        **options,
-    )
+    rules = read_rules(causal, window_size, first_positions=first_positions)
+    scoring = read_scoring(softmax_scale, softcap, None, sinks if rank == 0 else None)
+    out = q.new_empty(shape, dtype=torch.float32)
+    out, lse = attend(_NAMES, q, k, v, scoring, rules, layout, want_lse=True, out=out)
 
     parts = _gather(torch.cat([out.detach(), lse.transpose(1, 2).unsqueeze(3)], 3), group)
     merged, lse = flash_attn_combine(parts[..., :-1], parts[..., -1], out_dtype=result_dtype(q))

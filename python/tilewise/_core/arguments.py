@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn, SupportsInt
 
 from tilewise._core.arrays import Array, is_fp8, shape_of
+from tilewise._core.groups import Descales, MaskRules, Scoring
 
 # A pair of numbers, or a tensor of two.
 Window = tuple[SupportsInt, SupportsInt] | list[int] | Array
@@ -56,7 +57,7 @@ def is_flag(value: Any) -> bool:
 
 def flag(name: str, value: Any) -> bool:
     """Anything else is likely to be another argument, in the wrong place."""
-    if not is_flag(value):
+    if type(value) is not bool and not is_flag(value):
         raise TypeError(f"{name}: must be True or False, not {value!r}")
     return bool(value)
 
@@ -87,9 +88,29 @@ def read_splits(num_splits: int) -> int:
     return splits
 
 
-def descale_for(array: Array, descale: Array | None) -> Array | None:
+def read_scoring(softmax_scale: Any, softcap: Any, qv: Any, sinks: Any, alibi_slopes: Any = None) -> Scoring:
+    return read_scale("softmax_scale", softmax_scale), number("softcap", softcap), qv, sinks, alibi_slopes
+
+
+def read_rules(
+    causal: Any, window_size: Any, attention_chunk: Any = 0, mask: Any = None, first_positions: Any = None
+) -> MaskRules:
+    window, chunk = read_window(window_size), integer("attention_chunk", attention_chunk)
+    return flag("causal", causal), mask, first_positions, window, chunk
+
+
+def read_descales(q: Any, k: Any, v: Any, q_descale: Any, k_descale: Any, v_descale: Any) -> Descales:
     """As in FlashAttention, a descale counts only for fp8: vLLM passes them with every type."""
-    return descale if descale is not None and is_fp8(array) else None
+    return (
+        q_descale if q_descale is not None and is_fp8(q) else None,
+        k_descale if k_descale is not None and is_fp8(k) else None,
+        v_descale if v_descale is not None and is_fp8(v) else None,
+    )
+
+
+def require_no_dropout(dropout_p: float) -> None:
+    if number("dropout_p", dropout_p) != 0:
+        raise NotImplementedError("dropout_p: tilewise is for inference, and has no dropout")
 
 
 def require_tokens(name: str, array: Any, packed: bool) -> tuple[int, ...]:

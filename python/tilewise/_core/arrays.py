@@ -13,6 +13,7 @@ class Array(Protocol):
     def shape(self) -> tuple[int, ...]: ...
     @property
     def dtype(self) -> Any: ...
+    def __getitem__(self, index: Any, /) -> Any: ...
 
 
 ArrayT = TypeVar("ArrayT", bound=Array)
@@ -37,8 +38,9 @@ def shape_of(name: str, array: Any, axes: tuple[str, ...] | None = None) -> tupl
     return shape
 
 
-def is_fp8(array: Array) -> bool:
-    return array.dtype.itemsize == 1 and "float8" in str(array.dtype)
+def is_fp8(array: object) -> bool:
+    dtype = getattr(array, "dtype", None)
+    return getattr(dtype, "itemsize", None) == 1 and "float8" in str(dtype)
 
 
 def dtype_for(like: Array, name: str) -> Any:
@@ -57,9 +59,17 @@ def empty(like: Any, shape: tuple[int, ...], dtype: Any) -> Any:
 
 def empty_result(q: Any, value_size: int) -> Any:
     """Contiguous, and shaped as q but for its last axis."""
-    if isinstance(q, np.ndarray) or q.shape[-1] != value_size or q.itemsize == 1 or not q.is_contiguous():
-        return empty(q, (*q.shape[:-1], value_size), result_dtype(q))
+    shape = q.shape
+    same_size = shape[-1] == value_size
+    if isinstance(q, np.ndarray) or not same_size or q.itemsize == 1 or not q.is_contiguous():
+        return empty(q, shape if same_size else (*shape[:-1], value_size), result_dtype(q))
     return sys.modules["torch"].empty_like(q)  # in half the time
+
+
+def empty_lse(q: Array) -> Any:
+    """(batch, heads, queries), or (heads, total queries) if q is packed."""
+    *batch, queries, heads, _ = q.shape
+    return empty(q, (*batch, heads, queries), dtype_for(q, "float32"))
 
 
 def cast(array: Any, name: str) -> Any:

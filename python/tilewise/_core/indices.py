@@ -37,6 +37,18 @@ def read_indices(name: str, array: Any, q: Any, count: int | None = None) -> Ind
     raise TypeError(f"{name}: its type must be int32 or int64, not {array.dtype}")
 
 
+def count_sequences(cu_seqlens_q: Any) -> int:
+    (entries,) = shape_of("cu_seqlens_q", cu_seqlens_q, ("batch + 1",))
+    if entries == 0:
+        raise ValueError("cu_seqlens_q: it must have at least one entry")
+    return entries - 1
+
+
+def count_slots(cache: Any, page_table: Any) -> Any:
+    """How many keys one sequence has room for."""
+    return cache.shape[1] * (1 if page_table is None else page_table.shape[1])
+
+
 def require_not_negative(name: str, indices: Indices) -> None:
     if not is_on_gpu(indices) and indices.min(initial=0) < 0:
         raise ValueError(f"{name}: an entry is {indices.min()}, but must not be negative")

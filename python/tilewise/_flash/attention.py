@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from tilewise._core.arguments import FLASH_NAMES, Window, read_splits
+from tilewise._core.arguments import FLASH_NAMES, Window, read_descales, read_rules, read_scoring, read_splits
 from tilewise._core.arrays import Array
 from tilewise._core.attend import attend
+from tilewise._core.groups import DENSE, Layout
 
 
 def flash_attn_func(
@@ -56,26 +57,10 @@ def flash_attn_func(
         `return_attn_probs`, a pair of that and the natural log-sum-exp, (batch, heads, queries), in float32.
     """
     read_splits(num_splits)
-    # By position: with so many keywords, Python builds a dictionary for the call.
-    out, lse = attend(
-        FLASH_NAMES,
-        q,
-        k,
-        v,
-        softmax_scale,
-        causal,
-        window_size,
-        softcap,
-        return_attn_probs,
-        attention_chunk,
-        deterministic,
-        mask,
-        sinks,
-        qv,
-        q_descale,
-        k_descale,
-        v_descale,
-    )
+    scoring = read_scoring(softmax_scale, softcap, qv, sinks)
+    rules = read_rules(causal, window_size, attention_chunk, mask)
+    descales = read_descales(q, k, v, q_descale, k_descale, v_descale)
+    out, lse = attend(FLASH_NAMES, q, k, v, scoring, rules, DENSE, descales, return_attn_probs, deterministic)
     return (out, lse) if return_attn_probs else out
 
 
@@ -124,27 +109,11 @@ def flash_attn_varlen_func(
         log-sum-exp, (heads, total queries). A row that is in no sequence gets zeros and -inf.
     """
     read_splits(num_splits)
+    scoring = read_scoring(softmax_scale, softcap, qv, sinks)
+    rules = read_rules(causal, window_size, attention_chunk, mask)
+    descales = read_descales(q, k, v, q_descale, k_descale, v_descale)
+    layout = Layout(cu_seqlens_q, seqused_q, cu_seqlens_k, seqused_k)
     out, lse = attend(
-        FLASH_NAMES,
-        q,
-        k,
-        v,
-        query_offsets=cu_seqlens_q,
-        key_offsets=cu_seqlens_k,
-        query_lengths=seqused_q,
-        key_lengths=seqused_k,
-        want_lse=return_attn_probs,
-        batch_invariant=deterministic,
-        softmax_scale=softmax_scale,
-        softcap=softcap,
-        causal=causal,
-        window_size=window_size,
-        attention_chunk=attention_chunk,
-        qv=qv,
-        sinks=sinks,
-        mask=mask,
-        q_descale=q_descale,
-        k_descale=k_descale,
-        v_descale=v_descale,
+        FLASH_NAMES, q, k, v, scoring, rules, layout, descales, return_attn_probs, deterministic
     )
     return (out, lse) if return_attn_probs else out

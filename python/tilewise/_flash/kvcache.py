@@ -8,16 +8,26 @@ from tilewise import _native
 from tilewise._core.arguments import (
     FLASH_NAMES,
     Window,
-    descale_for,
     integer,
     raise_renamed,
+    read_descales,
+    read_rules,
+    read_scoring,
     read_splits,
-    read_window,
     require_tokens,
 )
-from tilewise._core.arrays import Array, dtype_for, empty, is_fp8, is_on_gpu, shape_of
+from tilewise._core.arrays import Array, dtype_for, empty, is_fp8, is_on_gpu, without_gradient
 from tilewise._core.attend import attend
-from tilewise._core.indices import Indices, lengths_of, read_indices, repeated, require_not_negative
+from tilewise._core.groups import NO_ROTATION, Layout, MaskRules
+from tilewise._core.indices import (
+    Indices,
+    count_sequences,
+    count_slots,
+    lengths_of,
+    read_indices,
+    repeated,
+    require_not_negative,
+)
 from tilewise._flash.metadata import require_fit
 from tilewise._flash.rotary import Rotary, read_table
 
@@ -103,51 +113,22 @@ def flash_attn_with_kvcache(
         in place of FlashAttention's split-KV workspaces.
     """
     shape = require_tokens("q", q, cu_seqlens_q is not None)
-    batch = (
-        shape[0] if cu_seqlens_q is None else shape_of("cu_seqlens_q", cu_seqlens_q, ("batch + 1",))[0] - 1
-    )
-    if batch < 0:
-        raise ValueError("cu_seqlens_q: it must have at least one entry")
+    batch = shape[0] if cu_seqlens_q is None else count_sequences(cu_seqlens_q)
     if scheduler_metadata is not None:
         require_fit(scheduler_metadata, q, batch, require_tokens("k_cache", k_cache, False)[2])
     if isinstance(cache_seqlens, _INTEGERS):
         cache_seqlens = repeated(q, batch, integer("cache_seqlens", cache_seqlens))
-
-    def attend_cache(
-        names: dict[str, str], lengths: Any, rotated_q: Any = None, only_check: bool = False
-    ) -> Any:
-        # Mostly by position: with more keywords, Python builds a dictionary for the call.
-        return attend(
-            names,
-            q,
-            k_cache,
-            v_cache,
-            softmax_scale,
-            causal,
-            window_size,
-            softcap,
-            return_softmax_lse,
-            attention_chunk,
-            read_splits(num_splits) == 1,
-            mask,
-            sinks,
-            qv,
-            q_descale,
-            k_descale,
-            v_descale,
-            rotated_q,
-            query_offsets=cu_seqlens_q,
-            key_lengths=lengths,
-            left_padding=cache_leftpad,
-            rows=cache_batch_idx,
-            page_table=page_table,
-            only_check=only_check,
-        )
+    scoring = read_scoring(softmax_scale, softcap, qv, sinks)
+    rules = read_rules(causal, window_size, attention_chunk, mask)
+    descales = read_descales(q, k_cache, v_cache, q_descale, k_descale, v_descale)
+    invariant = read_splits(num_splits) == 1
+    paging = cache_leftpad, cache_batch_idx, page_table
+    rotated_q = q
 
     if k is None and v is None:
         if rotary_cos is not None or rotary_sin is not None or cu_seqlens_k_new is not None:
             raise ValueError("k: rotary_cos, rotary_sin and cu_seqlens_k_new need new keys")
-        out, lse = attend_cache(_ATTENTION_NAMES, cache_seqlens)
+        layout = Layout(cu_seqlens_q, None, None, cache_seqlens, *paging)
     else:
         if k is None or v is None or cache_seqlens is None:
             missing = "k" if k is None else "v" if v is None else "cache_seqlens"
@@ -160,10 +141,12 @@ def flash_attn_with_kvcache(
             else read_indices("cu_seqlens_k_new", cu_seqlens_k_new, q, batch + 1)
         )
         lengths = cached + _count_new_keys(k, v, new_offsets, batch)
+        layout = Layout(cu_seqlens_q, None, None, lengths, *paging)
         # Whatever could be refused is tried before the cache is written.
-        attend_cache(_AFTER_APPEND_NAMES, lengths, only_check=True)
+        options = scoring, rules, layout, descales, return_softmax_lse, invariant
+        attend(_AFTER_APPEND_NAMES, q, k_cache, v_cache, *options, only_check=True)
 
-        rotated_q = cos = sin = positions = None
+        rotation = NO_ROTATION
         if rotary_cos is not None or rotary_sin is not None:
             starts = (
                 cached if rotary_seqlens is None else read_indices("rotary_seqlens", rotary_seqlens, q, batch)
@@ -172,32 +155,29 @@ def flash_attn_with_kvcache(
             cos, sin = read_table("rotary_cos", rotary_cos), read_table("rotary_sin", rotary_sin)
             rotary = Rotary(cos, sin, bool(rotary_interleaved), starts)
             offsets = None if cu_seqlens_q is None else read_indices("cu_seqlens_q", cu_seqlens_q, q)
-            slots = k_cache.shape[1] * (1 if page_table is None else page_table.shape[1])
-            ordered = bool(causal or attention_chunk > 0) or _window_hides(window_size, q, offsets, slots)
-            rotated_q = rotary.rotate(q, offsets, ordered)
-            positions = rotary.positions(k, new_offsets)
+            ordered = _is_ordered(rules, q, offsets, count_slots(k_cache, page_table))
+            rotated_q, rotation = rotary.rotate(q, offsets, ordered), rotary.rotation(k, new_offsets)
+        divisors = None if is_fp8(k) else descales[1], None if is_fp8(v) else descales[2]
+        destination = Layout(new_offsets, None, None, cached, *paging)
         try:
-            _native.append(
-                k,
-                k_cache,
-                v,
-                v_cache,
-                new_offsets,
-                cached,
-                cache_leftpad,
-                cache_batch_idx,
-                page_table,
-                None if is_fp8(k) else descale_for(k_cache, k_descale),
-                None if is_fp8(v) else descale_for(v_cache, v_descale),
-                cos,
-                sin,
-                positions,
-                bool(rotary_interleaved),
-            )
+            _native.append(k, k_cache, v, v_cache, destination, divisors, rotation)
         except (TypeError, ValueError) as error:
             raise_renamed(error, _APPEND_NAMES)
-        out, lse = attend_cache(_ATTENTION_NAMES, lengths, rotated_q)
 
+    out, lse = attend(
+        _ATTENTION_NAMES,
+        rotated_q,
+        k_cache,
+        v_cache,
+        scoring,
+        rules,
+        layout,
+        descales,
+        return_softmax_lse,
+        invariant,
+    )
+    if rotated_q is not q:
+        out = without_gradient(out, q)
     if not return_softmax_lse:
         return out
     unused = empty(q, (0,), dtype_for(q, "float32"))
@@ -217,12 +197,12 @@ def _count_new_keys(k: Array, v: Array, offsets: Indices | None, batch: int) -> 
     return counts
 
 
-def _window_hides(window_size: Window, q: Array, offsets: Indices | None, slots: int) -> Any:
-    """FlashAttention drops a window that covers the whole cache, and then rotates every query alike.
+def _is_ordered(rules: MaskRules, q: Array, offsets: Indices | None, slots: int) -> Any:
+    """Without rules, FlashAttention rotates every query alike. It drops a window that covers the whole cache.
 
     The answer may be a tensor on the GPU.
     """
-    left, right = read_window(window_size)
-    if 0 < left < slots:
+    causal, _, _, (left, right), chunk = rules
+    if causal or chunk > 0 or 0 < left < slots:
         return True
     return 0 < right < q.shape[-3] and (offsets is None or (lengths_of(offsets) > right).any())

@@ -13,7 +13,7 @@ import torch
 
 from tilewise._core import autograd
 from tilewise._core.arguments import flag, integer, number, read_window
-from tilewise._core.arrays import empty_result, shape_of
+from tilewise._core.arrays import empty_lse, empty_result, shape_of
 from tilewise._flash import attention, combine, kvcache, vllm_fork
 
 Arguments = dict[str, Any]
@@ -119,9 +119,7 @@ class _Operator:
     def empty_results(self, given: Arguments) -> Pair:
         q, v = given["q"], given["v_cache" if "v_cache" in given else "v"]
         out = empty_result(q, v.shape[-1]) if given.get("out") is None else _nothing(q)
-        if not self.wants_lse(given):
-            return out, _nothing(q)
-        return out, q.new_empty((*q.shape[:-3], q.shape[-2], q.shape[-3]), dtype=torch.float32)
+        return out, empty_lse(q) if self.wants_lse(given) else _nothing(q)
 
     def returned(self, out: torch.Tensor, lse: torch.Tensor, given: Arguments) -> Any:
         return (out, lse) if self.wants_lse(given) else out

@@ -1,21 +1,25 @@
 """The functions of vLLM's fork of FlashAttention, which `tilewise.vllm` offers."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 from tilewise._core.arguments import (
     FLASH_NAMES,
     Window,
-    flag,
     integer,
-    number,
+    read_descales,
+    read_rules,
+    read_scoring,
     read_splits,
     read_window,
+    require_no_dropout,
     require_tokens,
 )
-from tilewise._core.arrays import Array, fill, shape_of
+from tilewise._core.arrays import Array, fill
 from tilewise._core.attend import attend
-from tilewise._core.indices import read_indices
+from tilewise._core.groups import Layout
+from tilewise._core.indices import Indices, count_sequences, read_indices
 from tilewise._flash import metadata
 
 _NAMES = FLASH_NAMES | {"qv": "q_v", "sinks": "s_aux", "key_sequences.page_table": "block_table"}
@@ -122,35 +126,23 @@ def flash_attn_varlen_func(
     """
     if reason := fa_version_unsupported_reason(fa_version):
         raise ValueError(f"fa_version: {reason}")
-    if number("dropout_p", dropout_p) != 0:
-        raise NotImplementedError("dropout_p: tilewise is for inference, and has no dropout")
+    require_no_dropout(dropout_p)
     if (cu_seqlens_k is None) == (seqused_k is None):
         raise ValueError("seqused_k: give either it or cu_seqlens_k")
     if block_table is not None and seqused_k is None:
         raise ValueError("block_table: it needs seqused_k in place of cu_seqlens_k")
     head_size = require_tokens("q", q, True)[2]
-    batch = shape_of("cu_seqlens_q", cu_seqlens_q, ("batch + 1",))[0] - 1
+    batch = count_sequences(cu_seqlens_q)
     if scheduler_metadata is not None:
         metadata.require_fit(scheduler_metadata, q, batch, require_tokens("k", k, seqused_k is None)[-2])
     if softmax_scale is None and q_v is not None:
         softmax_scale = 1 / math.sqrt(max(head_size, 1))
 
-    arguments: dict[str, Any] = dict(
-        key_offsets=cu_seqlens_k,
-        key_lengths=seqused_k,
-        page_table=block_table,
-        want_lse=return_softmax_lse,
-        batch_invariant=read_splits(num_splits) == 1 or deterministic,
-        softmax_scale=softmax_scale,
-        window_size=window_size,
-        softcap=softcap,
-        alibi_slopes=alibi_slopes,
-        sinks=s_aux,
-        qv=q_v,
-        q_descale=q_descale,
-        k_descale=k_descale,
-        v_descale=v_descale,
-    )
+    scoring = read_scoring(softmax_scale, softcap, q_v, s_aux, alibi_slopes)
+    rules = read_rules(causal, window_size)
+    layout = Layout(cu_seqlens_q, key_offsets=cu_seqlens_k, key_lengths=seqused_k, page_table=block_table)
+    descales = read_descales(q, k, v, q_descale, k_descale, v_descale)
+    batch_invariant = read_splits(num_splits) == 1 or deterministic
     world, rank = integer("cp_world_size", cp_world_size), integer("cp_rank", cp_rank)
     if world < 1:
         raise ValueError(f"cp_world_size: must be at least 1, not {world}")
@@ -158,53 +150,44 @@ def flash_attn_varlen_func(
         raise ValueError(f"cp_rank: it is {rank}, but cp_world_size is {world}")
     if world > 1 and (read_window(window_size) != (0, 0) or alibi_slopes is not None):
         raise ValueError("cp_world_size: context parallelism goes with neither window_size nor alibi_slopes")
-    if world > 1 and flag("causal", causal):
-        totals = read_indices("cp_tot_seqused_k", cp_tot_seqused_k, q, batch)
-        result, lse = _attend_causal_shard(q, k, v, cu_seqlens_q, totals, world, rank, out, arguments)
-    else:
-        result, lse = attend(_NAMES, q, k, v, causal=causal, query_offsets=cu_seqlens_q, out=out, **arguments)
-    return (result, lse) if return_softmax_lse else result
 
+    options = descales, return_softmax_lse, batch_invariant
+    if world == 1 or not causal:
+        result, lse = attend(_NAMES, q, k, v, scoring, rules, layout, *options, out=out)
+        return (result, lse) if return_softmax_lse else result
 
-def _attend_causal_shard(
-    q: Any,
-    k: Any,
-    v: Any,
-    offsets: Any,
-    totals: Any,
-    world: int,
-    rank: int,
-    out: Any,
-    options: dict[str, Any],
-) -> tuple[Any, Any]:
-    """A query at position p sees the local keys up to (p - rank) // world.
-
-    Among every `world`-th query, each sees one more than the last. That is plain causality.
-    """
-    result, lse = attend(
-        _NAMES, q, k, v, causal=False, query_offsets=offsets, out=out, only_check=True, **options
-    )
+    totals = read_indices("cp_tot_seqused_k", cp_tot_seqused_k, q, batch)
+    result, lse = attend(_NAMES, q, k, v, scoring, rules, layout, *options, out=out, only_check=True)
     if out is None:
         fill(result, 0)
     if lse is not None:
         fill(lse, -math.inf)
-    offsets = read_indices("cu_seqlens_q", offsets, q)
-    qv = options.pop("qv")
-    for start in range(min(world, q.shape[0])):
-        rows = slice(start, None, world)
-        own_offsets = (offsets + (world - 1 - start)) // world
-        positions = totals - offsets[1:] + own_offsets[:-1] * world + start
+    offsets = read_indices("cu_seqlens_q", cu_seqlens_q, q)
+    for rows, own_offsets, first_positions in _causal_strides(q, offsets, totals, world, rank):
         attend(
             _NAMES,
             q[rows],
             k,
             v,
-            causal=True,
-            qv=None if qv is None else qv[rows],
-            query_offsets=own_offsets,
-            first_positions=(positions - rank) // world,
+            read_scoring(softmax_scale, softcap, None if q_v is None else q_v[rows], s_aux),
+            read_rules(causal, window_size, first_positions=first_positions),
+            layout._replace(query_offsets=own_offsets),
+            *options,
             out=result[rows],
             lse=None if lse is None else lse[:, rows],
-            **options,
         )
-    return result, lse
+    return (result, lse) if return_softmax_lse else result
+
+
+def _causal_strides(
+    q: Array, offsets: Indices, totals: Indices, world: int, rank: int
+) -> Iterator[tuple[slice, Indices, Indices]]:
+    """Cuts the queries into sets that see a shard causally, and gives each one's offsets and first positions.
+
+    A query at position p sees the local keys up to (p - rank) // world. So among every `world`-th query, each
+    sees one more than the last.
+    """
+    for start in range(min(world, q.shape[0])):
+        own_offsets = (offsets + (world - 1 - start)) // world
+        positions = totals - offsets[1:] + own_offsets[:-1] * world + start
+        yield slice(start, None, world), own_offsets, (positions - rank) // world

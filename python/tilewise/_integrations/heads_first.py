@@ -10,10 +10,12 @@ import numpy as np
 from tilewise import _native
 from tilewise._core.arguments import raise_renamed
 from tilewise._core.arrays import empty_result, is_on_gpu
+from tilewise._core.groups import NO_DESCALES, Layout, MaskRules, Scoring
 from tilewise._core.indices import repeated
 
 _NAMES = {"q": "query", "k": "key", "v": "value", "mask": "attn_mask"}
 
+_LAYOUT = Layout(heads_first=True)
 _TOP_LEFT = np.zeros(1, np.int32)
 
 
@@ -29,24 +31,15 @@ def attend_heads_first(
 ) -> Any:
     """With more than four axes, all have the same leading ones."""
     out = empty_result(query, value.shape[-1])
+    scoring: Scoring = scale, 0.0, None, None, None
     arrays = [query, key, value, out, mask]
     if query.ndim > 4 and query.shape[-2] == 1 and not causal:
         arrays = _with_beams_as_queries(arrays)
     try:
         for q, k, v, part, part_mask in [arrays] if query.ndim == 4 else _batches(arrays):
-            _native.attention(
-                q,
-                k,
-                v,
-                part,
-                None,
-                scale,
-                0.0,
-                causal,
-                mask=part_mask,
-                first_positions=_first_positions(q, k) if causal and top_left else None,
-                heads_first=True,
-            )
+            positions = _first_positions(q, k) if causal and top_left else None
+            rules: MaskRules = causal, part_mask, positions, (0, 0), 0
+            _native.attention(q, k, v, part, None, scoring, rules, _LAYOUT, NO_DESCALES)
     except (TypeError, ValueError) as error:
         raise_renamed(error, _NAMES)
     return out

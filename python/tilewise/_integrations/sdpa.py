@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from tilewise._core.arguments import flag, number, read_scale
+from tilewise._core.arguments import flag, read_scale, require_no_dropout
 from tilewise._core.arrays import Array, ArrayT, broadcast, is_tensor, shape_of, without_gradient
 from tilewise._core.tracing import is_traced
 from tilewise._integrations.heads_first import attend_heads_first
@@ -39,8 +39,7 @@ def scaled_dot_product_attention(
     Returns:
         (..., heads, queries, value size), of the query's kind and type, or under autocast of that type.
     """
-    if number("dropout_p", dropout_p) != 0:
-        raise NotImplementedError("dropout_p: tilewise is for inference, and has no dropout")
+    require_no_dropout(dropout_p)
     causal, top_left = flag("is_causal", is_causal), True
     torch = sys.modules["torch"] if is_tensor(query) else None
     if getattr(query, "is_nested", False):
