@@ -39,6 +39,15 @@ def test_a_backward_pass_is_an_error_rather_than_a_missing_gradient():
         (out + q).sum().backward()
 
 
+def test_a_backward_pass_is_an_error_for_a_rotated_query_too():
+    q, new, table = torch.ones(1, 1, 1, 8, requires_grad=True), torch.ones(1, 1, 1, 8), torch.ones(4, 4)
+    out = tilewise.flash_attn_with_kvcache(
+        q, *torch.zeros(2, 1, 4, 1, 8), new, new, rotary_cos=table, rotary_sin=table, cache_seqlens=0
+    )
+    with pytest.raises(NotImplementedError, match="no gradient"):
+        (out + q).sum().backward()
+
+
 def test_parameters_are_read_but_not_subclasses_without_values():
     q = torch.ones(1, 2, 2, 8)
     assert torch.equal(tilewise.flash_attn_func(q, q, torch.nn.Parameter(q)), q)
