@@ -25,7 +25,6 @@ def traceable(
     `check_positions` sees the positional arguments of a call that has one at `first_checked`.
     """
 
-    @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         if check_positions is not None and len(arguments) > first_checked:
             check_positions(arguments)
@@ -37,6 +36,7 @@ def traceable(
 
     # torch.compile counts recompilations for each code object.
     call.__code__ = call.__code__.replace(co_name=function.__name__)
+    functools.update_wrapper(call, function)
     call.__module__ = module
     return cast(Function, call)
 
