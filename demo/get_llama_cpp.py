@@ -52,8 +52,9 @@ def build_with_variants(folder: Path, names: list[str]) -> None:
     source = source_in(folder)
     with_kernels = ["-DGGML_CPU=ON", "-DGGML_CPU_ALL_VARIANTS=ON", "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG"]
     build(source, folder, [*LOADED_VARIANTS, *with_kernels], VARIANTS)
-    the_rest = ["-DGGML_CPU=OFF", "-DGGML_CPU_ALL_VARIANTS=OFF", "-DCMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG"]
-    build(source, folder, [*LOADED_VARIANTS, *the_rest], names)
+    the_rest = ["-DGGML_CPU=OFF", "-DGGML_CPU_ALL_VARIANTS=OFF", "-DCMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG -w"]
+    joined = f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={Path(__file__).resolve().with_name('join_llama_cpp.cmake')}"
+    build(source, folder, [*LOADED_VARIANTS, *the_rest, joined], names)
 
 
 def main() -> None:
