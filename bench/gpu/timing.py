@@ -186,7 +186,7 @@ def prefill(harness: Harness) -> list[str]:
     case = rows[0].case
     harness.print_table(
         "Prefill",
-        f"{case.queries} tokens with {case.heads}/{case.kv_heads} heads (the block-mask pass is timed with the call)",
+        f"{case.queries} tokens with {case.heads}/{case.kv_heads} heads (timed with the block-mask pass)",
         ["Mask", *names],
         [[row.case.name, *map(row.cell, names)] for row in rows],
     )

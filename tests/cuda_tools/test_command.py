@@ -58,7 +58,8 @@ def test_tune_says_why_there_is_nothing_to_measure(tilewise, cuda):
 def test_explain_promises_no_graph_for_one_op(tilewise, cuda):
     explained = tilewise("explain", *SMALL, "--queries", 1, "--mask", "none", **cuda).stdout
     assert "Device   on cuda" in explained
-    assert "the decode kernel on matrix units, with tiles of up to 1 x 4 rows. Tiles: 1. KV splits of each: up to 8." in explained
+    assert "the decode kernel on matrix units, with tiles of up to 1 x 4 rows." in explained
+    assert "Tiles: 1. KV splits of each: up to 8." in explained
     assert "Replay   none, because cuda launches one op sooner without a graph" in explained
 
 

@@ -96,7 +96,7 @@ def test_a_carried_build_is_checked_and_timed(gpu_check, carried, tools):
 
     _, decode, prefill, _ = done.stdout.split("### ")
     assert rows_of(decode)[0][3:] == ["Aim", "tilewise", "no decode kernel"]
-    assert rows_of(prefill)[0][1:] == ["mma", "mma, no marking", "wgmma", "wgmma, no marking"]
+    assert rows_of(prefill)[0][1:] == ["mma", "mma, no block mask", "wgmma", "wgmma, no block mask"]
     for table, cases in ((decode, 2), (prefill, 4)):
         assert "the times mean nothing" in table
         assert [all(float(cell) > 0 for cell in row[1:]) for row in rows_of(table)[1:]] == [True] * cases
