@@ -10,67 +10,9 @@ set_source_files_properties(core/default_pool.cpp PROPERTIES SKIP_UNITY_BUILD_IN
 set_source_files_properties(schedule/devices.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The whole engine, which the shared library, the plugin, the command and the tests each link in.
-add_library(tilewise_objects OBJECT
-    ${kernel_files}
-    api/buffers.cpp
-    api/c_api.cpp
-    api/descriptions.cpp
-    api/graphs.cpp
-    api/guard.cpp
-    api/ops.cpp
-    backends/backend.cpp
-    backends/cpu/cpu_backend.cpp
-    backends/cpu/cpu_plan.cpp
-    backends/cpu/kernel_set.cpp
-    backends/cpu/key_walker.cpp
-    backends/cpu/matmul_driver.cpp
-    backends/gpu/backend.cpp
-    backends/gpu/encoder.cpp
-    backends/gpu/kv_upload.cpp
-    backends/gpu/ops/append.cpp
-    backends/gpu/ops/attention.cpp
-    backends/gpu/ops/matmul.cpp
-    backends/gpu/replay_cache.cpp
-    backends/gpu/staging.cpp
-    backends/gpu/views.cpp
-    backends/reference/reference_backend.cpp
-    core/ops/append.cpp
-    core/ops/append_checks.cpp
-    core/ops/attention.cpp
-    core/ops/attention_checks.cpp
-    core/checks.cpp
-    core/formats/codec.cpp
-    core/cpu_quota.cpp
-    core/default_pool.cpp
-    core/ops/exact_row.cpp
-    core/ops/matmul.cpp
-    core/ops/merge.cpp
-    core/ops/operation.cpp
-    core/ops/row_op.cpp
-    core/sequences.cpp
-    core/tensor.cpp
-    core/threads.cpp
-    plan/cpu/query_blocks.cpp
-    plan/cpu/deal.cpp
-    plan/gpu/grid.cpp
-    plan/cpu/mask_map.cpp
-    plan/cpu/planner.cpp
-    samples/owned_tensor.cpp
-    samples/random_weights.cpp
-    schedule/account.cpp
-    schedule/devices.cpp
-    schedule/graph.cpp
-    schedule/held_plan.cpp
-    schedule/host_copies.cpp
-    schedule/memory_layout.cpp
-    schedule/placer.cpp
-    schedule/schedule.cpp
-    schedule/scheduler.cpp
-    schedule/self_test.cpp
-    schedule/settings.cpp
-    schedule/stats.cpp
-    schedule/stats_file.cpp
-    schedule/tuning_file.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS api/*.cpp backends/gpu/*.cpp core/*.cpp plan/*.cpp samples/*.cpp schedule/*.cpp)
+file(GLOB backends CONFIGURE_DEPENDS backends/*.cpp backends/cpu/*.cpp backends/reference/*.cpp)
+add_library(tilewise_objects OBJECT ${kernel_files} ${backends} ${sources})
 target_include_directories(tilewise_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(tilewise_objects PRIVATE TILEWISE_VERSION="${PROJECT_VERSION}")
 foreach(name IN LISTS kernel_sets)

@@ -28,23 +28,8 @@ endforeach()
 configure_file(embedded_modules.cpp.in ${generated}/embedded_modules.cpp @ONLY)
 set_source_files_properties(${generated}/embedded_modules.cpp PROPERTIES OBJECT_DEPENDS "${binaries}")
 
-add_library(tilewise_cuda STATIC
-    ${generated}/embedded_modules.cpp
-    attention.cpp
-    cuda_backend.cpp
-    driver.cpp
-    fault_log.cpp
-    gpu.cpp
-    held_buffer.cpp
-    kernel_table.cpp
-    launches.cpp
-    memory.cpp
-    ops.cpp
-    queue.cpp
-    tile_choice.cpp
-    views.cpp
-    workspace.cpp
-    workspaces.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(tilewise_cuda STATIC ${generated}/embedded_modules.cpp ${sources})
 target_include_directories(tilewise_cuda PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(tilewise_cuda SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(tilewise_cuda INTERFACE TILEWISE_HAS_CUDA)

@@ -25,26 +25,8 @@ foreach(shader IN LISTS shaders)
 endforeach()
 configure_file(embedded_shaders.cpp.in ${generated}/embedded_shaders.cpp @ONLY)
 
-add_library(tilewise_vulkan STATIC
-    ${embedded}
-    ${generated}/embedded_shaders.cpp
-    adapter.cpp
-    api.cpp
-    attention.cpp
-    buffer.cpp
-    commands.cpp
-    gpu.cpp
-    held_buffer.cpp
-    launch_list.cpp
-    matmul.cpp
-    ops.cpp
-    pipelines.cpp
-    queue.cpp
-    recording.cpp
-    tile_batches.cpp
-    tiles.cpp
-    views.cpp
-    vulkan_backend.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(tilewise_vulkan STATIC ${embedded} ${generated}/embedded_shaders.cpp ${sources})
 # The shaders differ with glslc, and would keep a compiler cache from reusing the rest.
 set_source_files_properties(${generated}/embedded_shaders.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # Its kDoing clashes with that of commands.cpp.
