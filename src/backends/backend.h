@@ -89,10 +89,8 @@ public:
 
     virtual int64_t workspace_bytes() const = 0;
 
-    // For an op that differs from the planned one in its keys' lengths.
-    virtual void refit(const Attention& op) = 0;
-
-    // In host memory, it allocates nothing. The workspace is aligned to a cache line.
+    // The op may have other lengths of keys, if the planned one had `assumed_keys`. In host memory, it
+    // allocates nothing. The workspace is aligned to a cache line.
     virtual Report run(const Attention& op, const Threads& threads, std::byte* workspace) = 0;
 };
 

@@ -100,10 +100,8 @@ void check_pages(std::string_view name, const Sequences& sequences, const Tensor
                  int64_t first, int64_t end) {
     if (!sequences.page_table || end <= first) return;
     const Tensor table = *sequences.page_table;
-    const int64_t row = sequences.rows ? sequences.rows->index(0, batch) : batch;
-    const int64_t padding = sequences.padding(batch);
-    const int64_t end_entry = ceil_div(padding + end, cache.shape[1]);
-    for (int64_t entry = (padding + first) / cache.shape[1]; entry < end_entry; ++entry) {
+    const auto [row, first_entry, end_entry] = sequences.entries_for(cache, batch, first, end);
+    for (int64_t entry = first_entry; entry < end_entry; ++entry) {
         const int64_t page = table.index(row, entry);
         if (page < 0 || page >= cache.shape[0]) {
             reject(name, ".page_table: entry [", row, ", ", entry, "] is ", page, ", but the cache has ",

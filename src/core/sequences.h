@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "core/arithmetic.h"
 #include "core/checks.h"
 
 namespace tilewise {
@@ -50,6 +51,15 @@ struct Sequences {
         return (lengths ? lengths->index(0, batch) : capacity(tensor, batch)) - padding(batch);
     }
     int64_t longest(const Tensor& tensor, int64_t batches) const;
+
+    // The entries [first, end) of a row of the page table.
+    struct Entries {
+        int64_t row, first, end;
+    };
+    Entries entries_for(const Tensor& cache, int64_t batch, int64_t first_token, int64_t end_token) const {
+        return {rows ? rows->index(0, batch) : batch, (padding(batch) + first_token) / cache.shape[1],
+                ceil_div(padding(batch) + end_token, cache.shape[1])};
+    }
 
     // Every token is found through this. The next one follows it in the same row, until that row ends.
     Slot locate(const Tensor& tensor, int64_t batch, int64_t token) const {

@@ -79,7 +79,6 @@ Report HeldPlan::run(const Attention& op, const Threads& threads, std::byte* wor
         check_memory(op, bytes_at(workspace, workspace_bytes()));
     }
     if (!plan_) return run_one(*backend_, &op, {threads, techniques_});
-    if (planned_.assumed_keys > 0) plan_->refit(op);
     return plan_->run(op, threads, workspace + -reinterpret_cast<uintptr_t>(workspace) % kCacheLine);
 }
 

@@ -54,8 +54,7 @@ public:
         for (const int64_t tokens : {1, 3, 33}) {
             const Matmul op{weights, store_.make(like.x.format, {tokens, kInputs}, noise(2)),
                             store_.allocate(Format::f32, {tokens, kOutputs})};
-            if (!agrees(op.out, kTolerance, [&](Backend& backend) { run_one(backend, &op, {threads_}); }))
-                return refuse("the matmul", like.weights.format);
+            if (!agrees(&op, op.out, kTolerance)) return refuse("the matmul", like.weights.format);
         }
         return {};
     }
@@ -66,9 +65,7 @@ public:
                             .k_cache = store_.allocate(format, {2, 5, 3, 64}),
                             .rotary_cos = store_.make(Format::f32, {5, 24}, noise(2)),
                             .rotary_sin = store_.make(Format::f32, {5, 24}, noise(3))};
-            if (!agrees(op.k_cache, kCoarseTolerance,
-                        [&](Backend& backend) { run_one(backend, &op, {threads_}); }))
-                return refuse("the cache append", format);
+            if (!agrees(&op, op.k_cache, kCoarseTolerance)) return refuse("the cache append", format);
         }
         return {};
     }
@@ -78,29 +75,26 @@ public:
         for (const uint32_t seed : {1, 3, 5})
             op.parts.push_back({store_.make(like.out.format, {1, 3, 2, 64}, noise(seed)),
                                 store_.make(Format::f32, {1, 2, 3}, noise(seed + 1))});
-        if (agrees(op.out, kTolerance, [&](Backend& backend) { run_one(backend, &op, {threads_}); }))
-            return {};
+        if (agrees(&op, op.out, kTolerance)) return {};
         return refuse("the merge", like.out.format);
     }
 
     Verdict examine(const RowOp& like) {
         const RowOp op{like.kind, store_.make(like.first.format, {3, 700}, noise(1)),
                        store_.make(Format::f32, {700}, noise(2)), store_.allocate(Format::f32, {3, 700})};
-        if (agrees(op.out, kTolerance, [&](Backend& backend) { run_one(backend, &op, {threads_}); }))
-            return {};
+        if (agrees(&op, op.out, kTolerance)) return {};
         return refuse("a norm, sum or gate", like.first.format);
     }
 
 private:
-    template <class Compute>
-    bool agrees(const Tensor& result, double tolerance, Compute run) {
+    bool agrees(OpRef op, const Tensor& result, double tolerance, Techniques techniques = {}) {
         ReferenceBackend reference;
-        run(reference);
+        run_one(reference, op, {threads_});
         const std::vector<float> expected = values_of(result);
         fill(result, [](auto...) { return NAN; });
         fault_ = "gave a wrong result";
         try {
-            run(backend_);
+            run_one(backend_, op, {threads_, techniques});
         } catch (const DeviceFailure& failure) {
             // No memory or a lost device says nothing of the kernel.
             if (typeid(failure) != typeid(DeviceFailure)) throw;
@@ -133,9 +127,7 @@ private:
                            .sinks = store_.make(Format::f32, {3}, noise(++seed_)),
                            .rules = {.causal = true}};
         const bool is_precise = like.q.format == Format::f32 && like.out.format == Format::f32;
-        return agrees(op.out, is_precise ? kTolerance : kCoarseTolerance, [&](Backend& backend) {
-            run_one(backend, &op, {threads_, techniques});
-        });
+        return agrees(&op, op.out, is_precise ? kTolerance : kCoarseTolerance, techniques);
     }
 
     void warn(std::string_view kernel, Format format) const {

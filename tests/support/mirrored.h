@@ -37,7 +37,6 @@ private:
               mirror(*owner.inner_),
               plan(owner.inner_->plan_ahead(std::get<Attention>(owner.on_device(&op, mirror)), options)) {}
         int64_t workspace_bytes() const override { return plan->workspace_bytes(); }
-        void refit(const Attention& op) override { plan->refit(op); }
         Report run(const Attention& op, const Threads& threads, std::byte* workspace) override {
             Report report;
             owner.with_copy(

@@ -45,6 +45,7 @@ void CpuPlan::mark_mask(const Attention& op, const RunOptions& options) {
 void CpuPlan::make(const Attention& op, const RunOptions& options) {
     mark_mask(op, options);
     make_plan(op, map_, cpu_traits(kernels_, options.threads.count()), options.techniques, plan_);
+    assumes_keys_ = op.assumed_keys > 0;
     scratch_bytes_ = 0;
     for (const Tile& tile : plan_.tiles) {
         Arena measure;
@@ -65,8 +66,6 @@ int64_t CpuPlan::own_bytes() const {
            static_cast<int64_t>(bytes_of(plan_.tokens, plan_.marks, plan_.q_blocks, plan_.tiles,
                                          plan_.kv_splits, kv_split_states_));
 }
-
-void CpuPlan::refit(const Attention& op) { refit_plan(op, plan_); }
 
 void CpuPlan::lay_out_workspace(const Attention& op, Arena& arena) {
     int64_t rows = 0;
@@ -149,6 +148,7 @@ int64_t CpuPlan::merge_splits(const Attention& op, const Threads& threads) {
 }
 
 Report CpuPlan::run(const Attention& op, const Threads& threads, std::byte* workspace) {
+    if (assumes_keys_) refit_plan(op, plan_);
     Arena arena(workspace);
     lay_out_workspace(op, arena);
     std::atomic<int64_t> redone = 0;

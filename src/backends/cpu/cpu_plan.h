@@ -17,7 +17,6 @@ public:
     void make(const Attention& op, const RunOptions& options);
 
     int64_t workspace_bytes() const override { return workspace_bytes_; }
-    void refit(const Attention& op) override;
     Report run(const Attention& op, const Threads& threads, std::byte* workspace) override;
 
     // About what the marks and the plan need, beside the workspace.
@@ -43,6 +42,7 @@ private:
     const KernelSet& kernels_;
     MaskMap map_;
     Plan plan_;
+    bool assumes_keys_ = false;
     int64_t scratch_bytes_ = 0;  // for each worker
     int64_t workspace_bytes_ = 0;
     std::vector<Worker> workers_;

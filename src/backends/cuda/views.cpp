@@ -10,18 +10,17 @@ jobs::Indices indices_at(const Tensor& tensor) {
 }
 
 // The room is that of the whole table, so that no address changes as the sequences grow.
-Tensor stage_pages(Queue& queue, const Sequences& sequences, int64_t page_size, int64_t batches,
+Tensor stage_pages(Queue& queue, const Sequences& sequences, const Tensor& cache, int64_t batches,
                    const std::function<KeyRange(int64_t)>& tokens_in_use) {
     const Tensor& table = *sequences.page_table;
+    if (is_on_device(table)) return table;
     const gpu::Staged staged(queue.staging(), table);
     for (int64_t batch = 0; batch < batches; ++batch) {
         const KeyRange tokens = tokens_in_use(batch);
         if (tokens.empty()) continue;
-        const int64_t first = (sequences.padding(batch) + tokens.first) / page_size;
-        const int64_t count = ceil_div(sequences.padding(batch) + tokens.end, page_size) - first;
+        const Sequences::Entries used = sequences.entries_for(cache, batch, tokens.first, tokens.end);
         const auto entries = [&](const Tensor& whole) {
-            return slice(slice(whole, 2, sequences.rows ? sequences.rows->index(0, batch) : batch, 1), 3,
-                         first, count);
+            return slice(slice(whole, 2, used.row, 1), 3, used.first, used.end - used.first);
         };
         const Tensor target = entries(staged.host);
         copy_tensor(entries(table), target);
@@ -53,10 +52,7 @@ jobs::Sequences input_sequences(Queue& queue, const Sequences& sequences, const 
     const std::optional<Tensor>& table = sequences.page_table;
     jobs::Sequences job{input_indices(queue, sequences.offsets), input_indices(queue, sequences.lengths),
                         input_indices(queue, sequences.left_padding), input_indices(queue, sequences.rows)};
-    if (table)
-        job.page_table = indices_at(table->buffer != nullptr ? *table
-                                                             : stage_pages(queue, sequences, tensor.shape[1],
-                                                                           batches, tokens_in_use));
+    if (table) job.page_table = indices_at(stage_pages(queue, sequences, tensor, batches, tokens_in_use));
     job.row_count = narrow(table ? table->shape[2] : tensor.shape[0]);
     job.pages = narrow(tensor.shape[0]);
     job.slots = narrow(tensor.shape[1]);

@@ -37,7 +37,6 @@ public:
     }
 
     int64_t workspace_bytes() const override { return 0; }
-    void refit(const Attention& /*op*/) override {}
     Report run(const Attention& op, const Threads& /*threads*/, std::byte* /*workspace*/) override {
         Task task{&op, options_.techniques};
         // A plan is made to be run again, as a decode step is.

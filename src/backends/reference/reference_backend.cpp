@@ -33,7 +33,6 @@ void compute_rows(const Matmul& op, const Threads& /*threads*/) {
 class NoPlan final : public BackendPlan {
 public:
     int64_t workspace_bytes() const override { return 0; }
-    void refit(const Attention& /*op*/) override {}
     Report run(const Attention& op, const Threads& threads, std::byte* /*workspace*/) override {
         compute_rows(op, threads);
         return {};

@@ -67,15 +67,12 @@ jobs::Sequence describe_sequence(const Attention& op, int64_t batch, KeyRange ke
     const Sequences& sequences = op.key_sequences;
     Slot start{0, 0};
     if (sequences.page_table) {
-        const int64_t page_size = op.k.shape[1];
-        const int64_t padding = sequences.padding(batch);
-        const int64_t first = (padding + keys.first) / page_size;
-        const int64_t row = sequences.rows ? sequences.rows->index(0, batch) : batch;
-        const auto [pages, table] = queue.table<uint32_t>(ceil_div(padding + keys.end, page_size) - first);
+        const auto [row, first, end] = sequences.entries_for(op.k, batch, keys.first, keys.end);
+        const auto [pages, table] = queue.table<uint32_t>(end - first);
         for (int64_t entry = first; uint32_t & page : pages) page = sequences.page_table->index(row, entry++);
         // The slots then count from the first of these pages, which may take the number below zero and round.
         sequence.pages = address_of(table);
-        sequence.first_slot = padding - first * page_size;
+        sequence.first_slot = sequences.padding(batch) - first * op.k.shape[1];
     } else {
         start = sequences.locate(op.k, batch, 0);
     }
