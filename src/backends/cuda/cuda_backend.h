@@ -28,9 +28,11 @@ public:
     void set_stream(void* stream) override;
     void wait() override;
 
-private:
+protected:
     // On the caller's stream if the work touches the caller's device memory.
     void with_encoder(std::span<const Task> tasks, const std::function<void(gpu::Encoder&)>& use) override;
+
+private:
     void with_queue(bool touches_buffers, const std::function<void(gpu::Encoder&)>& use);
 
     Tuning tuning_;

@@ -137,6 +137,7 @@ Current::Current() {
     driver.cuThreadExchangeStreamCaptureMode(&callers_mode_);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): the constructor has loaded the driver.
 Current::~Current() {
     const Driver& driver = Driver::get();
     driver.cuThreadExchangeStreamCaptureMode(&callers_mode_);

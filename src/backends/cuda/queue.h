@@ -40,12 +40,13 @@ public:
     // Throws InvalidArgument for a wrong index that a kernel has found on any stream.
     void require_no_fault() const { faults_.require_none(); }
 
-private:
+protected:
     gpu::Signature signature() const override;
     std::unique_ptr<gpu::Recording> record() override { return std::make_unique<Recording>(launches_); }
     void submit(gpu::Recording* recording) override;
     void wait() override;
 
+private:
     void add_launch(const Kernel& kernel, std::span<const std::byte> job, int64_t max_blocks, int processors);
     void note_use(const Tensor& tensor);
     void require_no_capture() const;

@@ -53,12 +53,13 @@ public:
     void dispatch(Shader shader, Constants constants, Address job, Groups groups,
                   Order order = Order::after_earlier);
 
-private:
+protected:
     gpu::Signature signature() const override { return list_.signature(); }
     std::unique_ptr<gpu::Recording> record() override { return std::make_unique<Recording>(gpu_, list_); }
     void submit(gpu::Recording* recording) override;
     void wait() override;
 
+private:
     void submit(Commands& commands);
     void add_copies(const gpu::Copies& copies, bool is_upload);
 

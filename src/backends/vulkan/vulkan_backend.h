@@ -17,9 +17,10 @@ public:
     std::vector<Grid> plan(const Attention& op, const RunOptions& options) const override;
     bool replays_single_ops() const override { return true; }
 
-private:
+protected:
     void with_encoder(std::span<const Task> tasks, const std::function<void(gpu::Encoder&)>& use) override;
 
+private:
     std::optional<Tuning> tuning_;
     std::optional<Queue> queue_;
 };

@@ -147,8 +147,10 @@ using FormatTag = std::integral_constant<Format, F>;
 template <const auto& Formats, size_t Index = 0, class Body>
 [[gnu::always_inline]] inline auto visit_format(Format format, Body&& body) {
     // NOLINTBEGIN(readability-redundant-parentheses): Clang itself puts them around `Formats`
+    // NOLINTBEGIN(readability-redundant-parentheses): there are none.
     if (format == Formats[Index]) return body(FormatTag<Formats[Index]>());
     if constexpr (Index + 1 < Formats.size()) return visit_format<Formats, Index + 1>(format, body);
+    // NOLINTEND(readability-redundant-parentheses)
     // NOLINTEND(readability-redundant-parentheses)
     std::abort();
 }
