@@ -33,7 +33,7 @@ char symbol_of(const Attention& op, const Plan& plan, std::span<const QueryBlock
 }
 
 void draw_map(const Attention& op, const Plan& plan) {
-    const int64_t blocks = ceil_div(op.most_keys(), kBlockKeys);
+    const int64_t blocks = ceil_div(op.max_keys(), kBlockKeys);
     const auto q_blocks = static_cast<int64_t>(plan.q_blocks.size());
     const int64_t blocks_per_column = ceil_div(blocks, kMaxColumns);
     const int64_t q_blocks_per_line = ceil_div(q_blocks, kMaxLines);

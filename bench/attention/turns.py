@@ -10,11 +10,11 @@ COLD_BYTES = 192 << 20
 
 class Turns:
     def __init__(
-        self, runs: dict[str, Callable[[], object]], least_rounds: int, seconds: float, pause: float = 0
+        self, runs: dict[str, Callable[[], object]], min_rounds: int, seconds: float, pause: float = 0
     ) -> None:
         """`pause` lets the last run's threads stop spinning. Every run must have been called once before."""
         self.rounds: list[dict[str, float]] = []
-        while len(self.rounds) < least_rounds or sum(sum(times.values()) for times in self.rounds) < seconds:
+        while len(self.rounds) < min_rounds or sum(sum(times.values()) for times in self.rounds) < seconds:
             names = list(runs)[:: -1 if len(self.rounds) % 2 else 1]
             self.rounds.append({})
             for name in names:

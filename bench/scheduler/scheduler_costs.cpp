@@ -57,7 +57,7 @@ void report_scheduling(HeldGraph& held, Device gpu) {
 
 struct Sizes {
     int64_t matrix_side = 2048;
-    int64_t product_steps = 9;
+    int64_t matmul_steps = 9;
     int64_t layers = 16;
     int64_t decode_steps = 200;
 };
@@ -113,7 +113,7 @@ private:
         }
         std::puts("\nA one-token step with host weights, in which one matmul has 32 rows");
         for (int side = 0; const Costs& costs :
-                           compare(graphs, {kUnknownBatch, 1}, sizes.product_steps, [](int, int64_t) {})) {
+                           compare(graphs, {kUnknownBatch, 1}, sizes.matmul_steps, [](int, int64_t) {})) {
             std::printf("  %-10s %9lld bytes copied %9.2f ms\n", side++ == 0 ? "no hint" : "hint of 1",
                         static_cast<long long>(costs.bytes), 1e3 * median(costs.seconds));
         }

@@ -46,15 +46,15 @@ struct ByteSpan {
 // From the first byte to the last, leaving out the axes whose strides are multiples of `period`, if that is
 // set.
 ByteSpan byte_span(const Tensor& tensor, int64_t period = 0) {
-    ByteSpan kv_split{reinterpret_cast<uintptr_t>(tensor.data),
-                      static_cast<uintptr_t>(info(tensor.format).block_bytes)};
+    ByteSpan bytes{reinterpret_cast<uintptr_t>(tensor.data),
+                   static_cast<uintptr_t>(info(tensor.format).block_bytes)};
     for (int axis = 0; axis < kMaxRank; ++axis) {
         if (period > 0 && tensor.stride[axis] % period == 0) continue;
         const int64_t reach = (steps_along(tensor, axis) - 1) * tensor.stride[axis];
-        kv_split.first += std::min<int64_t>(reach, 0);
-        kv_split.size += std::abs(reach);
+        bytes.first += std::min<int64_t>(reach, 0);
+        bytes.size += std::abs(reach);
     }
-    return kv_split;
+    return bytes;
 }
 
 // Whether they take different parts of each period, as slices of one buffer do.

@@ -45,9 +45,9 @@ Tensor make_mask(const Case& shape, TensorStore& store) {
 
 void count_visible(Workload& work) {
     const Attention& op = work.op;
-    std::vector<bool> seen(op.most_keys());
+    std::vector<bool> seen(op.max_keys());
     for (int64_t token = 0; token < op.max_queries(); ++token) {
-        for (int64_t key = 0; key < op.most_keys(); ++key) {
+        for (int64_t key = 0; key < op.max_keys(); ++key) {
             if (op.mask && op.mask->value(0, 0, token, key) == -kInfinity) continue;
             seen[key] = true;
             ++work.visible_cells;

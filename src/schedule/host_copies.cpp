@@ -6,21 +6,20 @@ namespace tilewise {
 
 HostCopies::HostCopies(OpRef op) : op_(copy_of(op)) {
     const auto offset_of = [](const Tensor& tensor) { return lowest_byte(tensor) - tensor.buffer->data(); };
-    std::vector<Copy> kv_splits;
+    std::vector<Copy> ranges;
     for_each_tensor(op, [&](std::string_view, const Tensor& tensor, Access access) {
         if (tensor.buffer != nullptr && !tensor.empty())
-            kv_splits.push_back({tensor.buffer, offset_of(tensor), offset_of(tensor) + spanned_bytes(tensor),
-                                 access == Access::write});
+            ranges.push_back({tensor.buffer, offset_of(tensor), offset_of(tensor) + spanned_bytes(tensor),
+                              access == Access::write});
     });
-    std::ranges::sort(kv_splits, {}, [](const Copy& kv_split) {
-        return std::pair(std::bit_cast<uintptr_t>(kv_split.buffer), kv_split.first);
+    std::ranges::sort(ranges, {}, [](const Copy& range) {
+        return std::pair(std::bit_cast<uintptr_t>(range.buffer), range.first);
     });
-    for (const Copy& kv_split : kv_splits) {
-        if (copies_.empty() || copies_.back().buffer != kv_split.buffer ||
-            copies_.back().end <= kv_split.first)
-            copies_.push_back(kv_split);
-        copies_.back().end = std::max(copies_.back().end, kv_split.end);
-        copies_.back().is_written = copies_.back().is_written || kv_split.is_written;
+    for (const Copy& range : ranges) {
+        if (copies_.empty() || copies_.back().buffer != range.buffer || copies_.back().end <= range.first)
+            copies_.push_back(range);
+        copies_.back().end = std::max(copies_.back().end, range.end);
+        copies_.back().is_written = copies_.back().is_written || range.is_written;
     }
     for (Copy& copy : copies_) {
         copy.bytes.resize(copy.end - copy.first);

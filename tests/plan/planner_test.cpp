@@ -19,7 +19,7 @@ MaskMap marks_of(const Attention& op) {
     MaskMap map;
     map.reset(op);
     for (int64_t row = 0; row < map.rows(); ++row)
-        cpu::best_kernels().mark_row(op, op.most_keys(), map.row(row));
+        cpu::best_kernels().mark_row(op, op.max_keys(), map.row(row));
     return map;
 }
 

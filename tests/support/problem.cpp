@@ -25,7 +25,7 @@ Problem Problem::ramp(const Sizes& sizes) {
 
 void Problem::set_mask(const std::function<bool(int64_t, int64_t)>& sees) {
     op.mask = store.make(
-        Format::f16, {op.max_queries(), op.most_keys()},
+        Format::f16, {op.max_queries(), op.max_keys()},
         [&](int64_t, int64_t, int64_t token, int64_t key) { return sees(token, key) ? 0.0F : -kInfinity; });
 }
 

@@ -90,7 +90,7 @@ Filler rectangles(int64_t tokens, int64_t keys) {
 void add_mask(Problem& problem) {
     Attention& op = problem.op;
     const std::vector<int64_t> shape{one_in(2) ? op.batches() : 1, one_in(5) ? op.heads() : 1,
-                                     one_in(8) ? 1 : op.max_queries(), one_in(20) ? 1 : op.most_keys()};
+                                     one_in(8) ? 1 : op.max_queries(), one_in(20) ? 1 : op.max_keys()};
     const Format format = one_in(4) ? Format::boolean : pick_float();
     op.mask = problem.store.make(format, shape, pick_pattern(shape[2], shape[3]));
     if (is_float(format) && one_in(4))

@@ -32,8 +32,8 @@ jobs::Marks placed_at(jobs::Marks marks, std::byte* memory) {
 
 // Lengths on the device are read whenever the pass runs, unless it runs ahead: then a row is as long as the
 // mask.
-void launch_marking(const Attention& op, const jobs::Marks& marks, bool is_ahead, Queue& queue) {
-    jobs::Marking job{view_of(op.mask), marks, op.mask_floor()};
+void launch_block_mask_pass(const Attention& op, const jobs::Marks& marks, bool is_ahead, Queue& queue) {
+    jobs::BlockMaskPass job{view_of(op.mask), marks, op.mask_floor()};
     job.fault = queue.fault_sink();
     if (job.mask.size == 1) {
         // Its one value stands for every key.
@@ -41,7 +41,7 @@ void launch_marking(const Attention& op, const jobs::Marks& marks, bool is_ahead
         job.mask.alignment = 0;
     }
     if (!op.key_sequences.are_on_device()) {
-        job.longest = narrow(op.most_keys());
+        job.longest = narrow(op.max_keys());
     } else if (is_ahead) {
         job.longest = job.mask.size;
     } else {
@@ -113,7 +113,7 @@ void launch_tiles(const Attention& op, jobs::Attention& job, const AttentionLaun
     job.states = queue.workspace().scratch(state_bytes + (must_mark ? bytes_of(shape) : 0));
     job.tickets = queue.workspace().tickets(1 + grid.max_partial_states);
     if (is_marked) job.marks = placed_at(shape, must_mark ? job.states + state_bytes : marks);
-    if (must_mark) launch_marking(op, job.marks, false, queue);
+    if (must_mark) launch_block_mask_pass(op, job.marks, false, queue);
     queue.launch(tile.kernel, job, grid.max_kv_splits, grid.tiling.processors);
 }
 
@@ -125,7 +125,7 @@ void Queue::mark(const Attention& op, const RunOptions& options, const gpu::Rese
         const jobs::Marks shape = shape_of_marks(*op.mask, planned.grid.tiling);
         const gpu::Place place = reserve(bytes_of(shape));
         block_mask.marks.push_back({place.device, shape.q_block_tokens, shape.token_count});
-        launch_marking(op, placed_at(shape, place.device), true, *this);
+        launch_block_mask_pass(op, placed_at(shape, place.device), true, *this);
         if (is_on_device(op.k)) continue;
 
         const auto* keys = reinterpret_cast<const jobs::BlockKeys*>(download(place, q_block_bytes(shape)));

@@ -63,8 +63,7 @@ Tensor upload_pages(const Attention& op, const Tensor& cache, std::span<const Vi
 void upload_visible_keys(Attention& op, const ShownKeys* shown, Encoder& encoder) {
     const std::vector<VisibleBlock> visible = visible_blocks(op, shown);
     const HostIndices lengths(encoder, 1, op.batches());
-    const HostIndices table(encoder, op.batches(),
-                            std::max<int64_t>(ceil_div(op.most_keys(), kBlockKeys), 1));
+    const HostIndices table(encoder, op.batches(), std::max<int64_t>(ceil_div(op.max_keys(), kBlockKeys), 1));
     for (int64_t batch = 0; batch < op.batches(); ++batch)
         lengths.at(0, batch) = static_cast<int32_t>(op.keys(batch));
     for (int32_t page = 0; const VisibleBlock& each : visible) table.at(each.batch, each.block) = page++;

@@ -36,9 +36,9 @@ jobs::Attention describe_mask(const Attention& op, const Tiles& tiles, Queue& qu
     jobs::Attention job{.mask = op.mask && !op.mask->empty() ? view_of(op.mask) : jobs::View{},
                         .tokens = queue.send_all<jobs::Token>(tiles.tokens),
                         .q_blocks = queue.send_all<jobs::QueryBlock>(tiles.q_blocks),
-                        .blocks = word(ceil_div(op.most_keys(), kBlockKeys)),
+                        .blocks = word(ceil_div(op.max_keys(), kBlockKeys)),
                         .mask_floor = op.mask_floor()};
-    job.mask.size = op.most_keys();
+    job.mask.size = op.max_keys();
     return job;
 }
 
@@ -47,7 +47,7 @@ void point_at_marks(const Tiles& tiles, Address memory, jobs::Attention& job) {
     job.token_bits = memory + mark_bytes(tiles, job);
 }
 
-void dispatch_marking(const Tiles& tiles, const jobs::Attention& job, Queue& queue) {
+void dispatch_block_mask_pass(const Tiles& tiles, const jobs::Attention& job, Queue& queue) {
     constexpr double kGroupCost = 0x1p17;
     const Address sent = queue.send(job);
     queue.dispatch(Shader::mark, {}, sent, {std::ssize(tiles.q_blocks) * job.blocks, kGroupCost});
@@ -128,7 +128,7 @@ void Queue::mark(const Attention& op, const RunOptions& options, const gpu::Rese
     const gpu::Place place = reserve(block_mask_bytes(tiles, job));
     block_mask.marks.push_back({place.device});
     point_at_marks(tiles, address_of(place.device), job);
-    dispatch_marking(tiles, job, *this);
+    dispatch_block_mask_pass(tiles, job, *this);
     if (is_on_device(op.k)) return;
 
     const auto* marks = reinterpret_cast<const Mark*>(download(place, mark_bytes(tiles, job)));
@@ -152,7 +152,7 @@ void Queue::launch(const Attention& op, const RunOptions& options, const gpu::Bl
     } else if (needs_block_mask(op, options.techniques)) {
         kept_bytes = block_mask_bytes(tiles, job);
         point_at_marks(tiles, scratch(kept_bytes), job);
-        dispatch_marking(tiles, job, *this);
+        dispatch_block_mask_pass(tiles, job, *this);
     }
     const Constants layouts = describe_cache(op, tiles, job, *this);
     describe_rows(op, job);

@@ -18,7 +18,7 @@ double Attention::score_scale() const {
 
 int64_t Attention::max_queries() const { return query_sequences.longest(q, batches()); }
 
-int64_t Attention::most_keys() const { return key_sequences.longest(k, batches()); }
+int64_t Attention::max_keys() const { return key_sequences.longest(k, batches()); }
 
 std::vector<RowIndex> Attention::all_rows() const {
     std::vector<RowIndex> rows;

@@ -74,7 +74,7 @@ struct Attention {
         return assumed_keys > 0 ? assumed_keys : key_sequences.length(k, batch);
     }
     int64_t max_queries() const;
-    int64_t most_keys() const;
+    int64_t max_keys() const;
 
     int64_t position(int64_t batch, int64_t token) const {
         return token + (first_positions ? first_positions->index(0, batch) : keys(batch) - queries(batch));

@@ -8,7 +8,7 @@ namespace {
 
 float floor_of_row(const Attention& op, RowIndex row) {
     const float floor = op.mask_floor();
-    for (int64_t key = 0, keys = floor > -kInfinity ? op.most_keys() : 0; key < keys; ++key) {
+    for (int64_t key = 0, keys = floor > -kInfinity ? op.max_keys() : 0; key < keys; ++key) {
         if (!(op.mask->value(row.batch, row.head, row.token, key) <= floor)) return floor;
     }
     return -kInfinity;
@@ -31,10 +31,11 @@ double exact_row(const Attention& op, RowIndex row, double* values) {
     const double mask_scale = op.mask_scale(row);
     const double slope = op.alibi_slope(row);
 
-    // `total` and `values` are sums of weights exp(score - top), where `top` is the highest score so far.
+    // `total` and `values` are sums of weights exp(score - top), where `max_score` is the highest score so
+    // far.
     const double sink = op.sink(row);
-    double top = std::max(sink, std::numeric_limits<double>::lowest());
-    double total = std::exp(sink - top);
+    double max_score = std::max(sink, std::numeric_limits<double>::lowest());
+    double total = std::exp(sink - max_score);
     std::fill_n(values, op.value_size(), 0.0);
 
     const float floor = floor_of_row(op, row);
@@ -52,16 +53,16 @@ double exact_row(const Attention& op, RowIndex row, double* values) {
         score += mask_scale * mask -
                  slope * static_cast<double>(std::abs(op.position(row.batch, row.token) - key));
 
-        const double decay = score > top ? std::exp(top - score) : 1.0;
-        top = std::max(top, score);
-        const double weight = std::exp(score - top);
+        const double decay = score > max_score ? std::exp(max_score - score) : 1.0;
+        max_score = std::max(max_score, score);
+        const double weight = std::exp(score - max_score);
         total = total * decay + weight;
         if (std::isnan(total)) break;
         for (int64_t i = 0; i < op.value_size(); ++i) values[i] = values[i] * decay + weight * cell[i];
     }
     if (total == 0) return -kInfinity;
     for (int64_t i = 0; i < op.value_size(); ++i) values[i] *= op.value_descale(row) / total;
-    return top + std::log(total);
+    return max_score + std::log(total);
 }
 
 void write_exact_row(const Attention& op, RowIndex row) {

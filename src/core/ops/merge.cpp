@@ -15,10 +15,10 @@ void merge_row(const Merge& op, int64_t batch, int64_t token, int64_t head) {
         const float lse = part.lse.value(0, batch, head, token);
         return std::isinf(lse) ? -kInfinity : lse;
     };
-    float top = -kInfinity;
-    for (const Merge::Part& part : op.parts) top = std::max(top, lse_of(part));
+    float max_score = -kInfinity;
+    for (const Merge::Part& part : op.parts) max_score = std::max(max_score, lse_of(part));
     const auto weight_of = [&](const Merge::Part& part) {
-        return lse_of(part) == -kInfinity ? 0.0F : std::exp(lse_of(part) - top);
+        return lse_of(part) == -kInfinity ? 0.0F : std::exp(lse_of(part) - max_score);
     };
     float total = 0;
     for (const Merge::Part& part : op.parts) total += weight_of(part);
@@ -35,7 +35,7 @@ void merge_row(const Merge& op, int64_t batch, int64_t token, int64_t head) {
     }
     encode_row(op.out.format, sums.data(), size, op.out.row(batch, token, head), op.out.stride[3]);
     if (op.lse)
-        write_unaligned(op.lse->row(0, batch, head) + token * op.lse->stride[3], top + std::log(total));
+        write_unaligned(op.lse->row(0, batch, head) + token * op.lse->stride[3], max_score + std::log(total));
 }
 
 }  // namespace

@@ -21,7 +21,7 @@ KeyRange cut_short(KeyRange extent, const uint64_t* visible, int64_t end) {
 void MaskMap::reset(const Attention& op) {
     shape_ = {};
     visible_ = nullptr;
-    keys_ = op.mask ? op.most_keys() : 0;
+    keys_ = op.mask ? op.max_keys() : 0;
     blocks_ = ceil_div(keys_, kBlockKeys);
     if (!op.mask || op.mask->empty() || op.out.empty() || keys_ == 0) return;
 

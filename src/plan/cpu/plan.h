@@ -48,7 +48,7 @@ struct QueryBlock {
     int64_t cells = 0;        // visible (token, key) pairs
 };
 
-// Its rows are ordered by KV head, then token, then member: a member is a query head of a KV head's group.
+// Its rows are ordered by KV head, then token, then query head of the GQA group.
 struct Tile {
     TileKind kind = TileKind::decode;
     int64_t q_block = 0;

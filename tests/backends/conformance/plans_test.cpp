@@ -65,8 +65,7 @@ TEST_P(Plans, ForMostKeysServeAnyShorterSequences) {
         const Batch batch = random_batch(random_sequences(false));
         RC_LOG() << describe(batch.op) << '\n';
         const auto spare = pick_from<int64_t>({0, 1, pick(2, 300), 20'000});
-        HeldPlan plan =
-            plan_for(batch.op, std::max<int64_t>(batch.op.most_keys() + spare, 1), pick_threads());
+        HeldPlan plan = plan_for(batch.op, std::max<int64_t>(batch.op.max_keys() + spare, 1), pick_threads());
         const Report report = replay(plan, batch.op);
         const testing::AssertionResult result = batch.matches_reference();
         if (!result) RC_FAIL(result.message());

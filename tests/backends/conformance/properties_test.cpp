@@ -76,7 +76,7 @@ TEST_P(Properties, KeepATokensBitsWhateverTheCellsHiddenFromItHold) {
         const std::vector<uint32_t> clean = problem.bits(token);
 
         const float poison = std::array{NAN, kInfinity, -60000.0F}[pick(0, 2)];
-        for (int64_t key = 0; key < op.most_keys(); ++key) {
+        for (int64_t key = 0; key < op.max_keys(); ++key) {
             if (token_sees(op, token, key)) continue;
             for (Tensor cell : {op.k, op.v}) {
                 cell.data = cell.row(0, key, 0);

@@ -66,7 +66,7 @@ private:
         uint64_t seen;  // in the current block
         bool is_biased;
         int64_t position;
-        double mask_scale, slope, top;
+        double mask_scale, slope, max_score;
     };
 
     int64_t kv_head_of(RowIndex row) const { return row.head / op_.group_size(); }
@@ -85,13 +85,13 @@ private:
             read_query(op_.q, queries_, op_.product_descale(row));
             if (op_.qv) read_query(*op_.qv, queries_ + op_.key_size(), op_.value_descale(row));
             const double sink = op_.sink(row);
-            const double top = std::max(sink, std::numeric_limits<double>::lowest());
+            const double max_score = std::max(sink, std::numeric_limits<double>::lowest());
             terms_[lane] = {.keys = map_.token_keys(op_, row),
                             .position = op_.position(row.batch, row.token),
                             .mask_scale = op_.mask_scale(row),
                             .slope = op_.alibi_slope(row),
-                            .top = top};
-            totals_.set(lane, std::exp(sink - top));
+                            .max_score = max_score};
+            totals_.set(lane, std::exp(sink - max_score));
             reach = reach.hull(terms_[lane].keys.range);
         }
         return reach;
@@ -158,8 +158,8 @@ private:
             if (op_.softcap > 0) score = op_.softcap * std::tanh(score / op_.softcap);
             score +=
                 terms.mask_scale * mask - terms.slope * static_cast<double>(std::abs(terms.position - key));
-            if (score > terms.top) raise_max(lane, score);
-            weights.set(lane, score - terms.top);
+            if (score > terms.max_score) raise_max(lane, score);
+            weights.set(lane, score - terms.max_score);
             sees[lane / kHalf][lane % kHalf] = -1;
         }
         for (int half = 0; half < 2; ++half) {
@@ -177,7 +177,7 @@ private:
     void raise_max(int lane, double score) {
         Terms& terms = terms_[lane];
         Lanes rescale_factor{{1.0 - Doubles{}, 1.0 - Doubles{}}};
-        rescale_factor.set(lane, std::exp(std::exchange(terms.top, score) - score));
+        rescale_factor.set(lane, std::exp(std::exchange(terms.max_score, score) - score));
         totals_.set(lane, totals_.get(lane) * rescale_factor.get(lane));
         for (int64_t i = 0; i < op_.value_size(); ++i)
             out_[i].halves[lane / kHalf] *= rescale_factor.halves[lane / kHalf];
@@ -189,8 +189,9 @@ private:
             const double share = total == 0 ? 1 : op_.value_descale(rows_[lane]) / total;
             for (int64_t i = 0; i < op_.value_size(); ++i)
                 floats_[i] = static_cast<float>(out_[i].get(lane) * share);
-            op_.write_row(rows_[lane], floats_,
-                          total == 0 ? -kInfinity : static_cast<float>(terms_[lane].top + std::log(total)));
+            op_.write_row(
+                rows_[lane], floats_,
+                total == 0 ? -kInfinity : static_cast<float>(terms_[lane].max_score + std::log(total)));
         }
     }
 

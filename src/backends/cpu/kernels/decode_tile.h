@@ -162,20 +162,20 @@ private:
             float* weights = weights_ + row * kMaxChunkKeys;
             if (!plain) apply_rules(row, weights);
             Floats scores[kVectors];
-            Floats top = splat(job_.states.max[row]);
+            Floats max_score = splat(job_.states.max[row]);
             TILEWISE_UNROLL
             for (int64_t v = 0; v < kVectors; ++v) {
                 scores[v] = load(weights + v * kLanes);
                 if (plain) scores[v] = infinity_to_nan(scores[v]);
-                top = max(scores[v], top);
+                max_score = max(scores[v], max_score);
             }
-            if (lane_bits(top - job_.states.max[row] > kHeadroom) != 0)
-                raise_max(row, fold_lanes(top, max)[0]);
-            top = splat(job_.states.max[row]);
+            if (lane_bits(max_score - job_.states.max[row] > kHeadroom) != 0)
+                raise_max(row, fold_lanes(max_score, max)[0]);
+            max_score = splat(job_.states.max[row]);
             Floats sum = sums_[row];
             TILEWISE_UNROLL
             for (int64_t v = 0; v < kVectors; ++v) {
-                const Floats weight = weight_of(scores[v] - top);
+                const Floats weight = weight_of(scores[v] - max_score);
                 store(weights + v * kLanes, weight);
                 sum += weight;
             }
@@ -192,9 +192,9 @@ private:
         }
     }
 
-    void raise_max(int64_t row, float top) {
-        const Floats rescale_factor = weight_of(splat(job_.states.max[row] - top));
-        job_.states.max[row] = top;
+    void raise_max(int64_t row, float max_score) {
+        const Floats rescale_factor = weight_of(splat(job_.states.max[row] - max_score));
+        job_.states.max[row] = max_score;
         sums_[row] *= rescale_factor;
         for (int64_t i = 0; i < out_.stride; i += kLanes)
             store(out_[row] + i, load(out_[row] + i) * rescale_factor);

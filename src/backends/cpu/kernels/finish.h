@@ -7,13 +7,15 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-inline float rescale_to(float top, float score) { return score == top ? 1.0F : std::exp(score - top); }
+inline float rescale_to(float max_score, float score) {
+    return score == max_score ? 1.0F : std::exp(score - max_score);
+}
 
 inline void merge_row(const RowStates& into, const RowStates& from, int64_t row) {
-    const float top = std::max(into.max[row], from.max[row]);
-    const float kept = rescale_to(top, into.max[row]);
-    const float added = rescale_to(top, from.max[row]);
-    into.max[row] = top;
+    const float max_score = std::max(into.max[row], from.max[row]);
+    const float kept = rescale_to(max_score, into.max[row]);
+    const float added = rescale_to(max_score, from.max[row]);
+    into.max[row] = max_score;
     into.sum[row] = into.sum[row] * kept + from.sum[row] * added;
     float* out = into.out + row * into.stride;
     const float* part = from.out + row * from.stride;
@@ -27,9 +29,9 @@ inline bool finish_row(const Attention& op, std::span<const RowStates> states, i
     for (const RowStates& later : states.subspan(1)) merge_row(state, later, row);
 
     const float sink = op.sink(index);
-    const float top = std::max(sink, state.max[row]);
-    const float kept = rescale_to(top, state.max[row]);
-    const float total = state.sum[row] * kept + (op.sinks ? rescale_to(top, sink) : 0.0F);
+    const float max_score = std::max(sink, state.max[row]);
+    const float kept = rescale_to(max_score, state.max[row]);
+    const float total = state.sum[row] * kept + (op.sinks ? rescale_to(max_score, sink) : 0.0F);
     if (!std::isfinite(total)) return false;
 
     float* out = state.out + row * state.stride;
@@ -44,7 +46,7 @@ inline bool finish_row(const Attention& op, std::span<const RowStates> states, i
     // Sums of these cannot overflow, so an infinity among them is one that the row has seen in V.
     const bool is_v_narrow = op.v.format == Format::f16 || op.v.format == Format::f8_e4m3;
     if (!is_v_narrow && lane_bits(largest < kInfinity) != low_bits(kLanes)) return false;
-    op.write_row(index, out, op.lse && total > 0 ? top + std::log(total) : -kInfinity);
+    op.write_row(index, out, op.lse && total > 0 ? max_score + std::log(total) : -kInfinity);
     return true;
 }
 

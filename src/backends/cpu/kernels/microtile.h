@@ -78,27 +78,27 @@ template <Operands O, int Vectors>
 template <int Vectors>
 [[gnu::noinline]] void microtile_softmax(Floats* scores, int count, Floats* maxima, Floats* sums,
                                          Floats* rescale_factor) {
-    Floats top[Vectors];
+    Floats max_score[Vectors];
     Floats sum[Vectors] = {};
     TILEWISE_UNROLL
-    for (int v = 0; v < Vectors; ++v) top[v] = maxima[v];
+    for (int v = 0; v < Vectors; ++v) max_score[v] = maxima[v];
     for (int key = 0; key < count; ++key) {
         TILEWISE_UNROLL
-        for (int v = 0; v < Vectors; ++v) top[v] = max(scores[key * Vectors + v], top[v]);
+        for (int v = 0; v < Vectors; ++v) max_score[v] = max(scores[key * Vectors + v], max_score[v]);
     }
     for (int key = 0; key < count; ++key) {
         TILEWISE_UNROLL
         for (int v = 0; v < Vectors; ++v) {
-            const Floats weight = weight_of(scores[key * Vectors + v] - top[v]);
+            const Floats weight = weight_of(scores[key * Vectors + v] - max_score[v]);
             scores[key * Vectors + v] = weight;
             sum[v] += weight;
         }
     }
     TILEWISE_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-        rescale_factor[v] = weight_of(maxima[v] - top[v]);
+        rescale_factor[v] = weight_of(maxima[v] - max_score[v]);
         sums[v] = sums[v] * rescale_factor[v] + sum[v];
-        maxima[v] = top[v];
+        maxima[v] = max_score[v];
     }
 }
 
@@ -107,19 +107,19 @@ template <Operands O, int Vectors>
 TILEWISE_INLINE void pair_weights(Floats* weights, const OperandRows& values, int count, Floats* units) {
     Floats factors[Vectors] = {};
     if constexpr (O == Operands::shorts) {
-        Floats top[Vectors] = {};
+        Floats max_score[Vectors] = {};
         Floats sum[Vectors] = {};
         for (int key = 0; key < count; ++key) {
             TILEWISE_UNROLL
             for (int v = 0; v < Vectors; ++v) {
                 const Floats term = weights[key * Vectors + v] * values.units[key];
-                top[v] = max(term, top[v]);
+                max_score[v] = max(term, max_score[v]);
                 sum[v] += term;
             }
         }
         TILEWISE_UNROLL
         for (int v = 0; v < Vectors; ++v) {
-            units[v] = max(top[v] * (1 / kMaxShort), sum[v] * (1 / kMaxWeightSum));
+            units[v] = max(max_score[v] * (1 / kMaxShort), sum[v] * (1 / kMaxWeightSum));
             factors[v] = per_unit(units[v]);
         }
     }

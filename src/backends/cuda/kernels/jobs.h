@@ -90,7 +90,7 @@ struct Marks {
     }
 };
 
-struct Marking {
+struct BlockMaskPass {
     View mask;
     Marks marks;
     float floor = 0;  // as Attention::mask_floor

@@ -5,7 +5,7 @@
 
 namespace tilewise::cuda {
 
-TILEWISE_DEVICE void mark_block(const jobs::Marking& job, int64_t index) {
+TILEWISE_DEVICE void mark_block(const jobs::BlockMaskPass& job, int64_t index) {
     const jobs::Marks& marks = job.marks;
     const auto block = static_cast<int>(index % marks.blocks);
     const auto q_block = static_cast<int>(index / marks.blocks % marks.q_block_count);
@@ -41,13 +41,13 @@ TILEWISE_DEVICE void mark_block(const jobs::Marking& job, int64_t index) {
     if (byte == 0) mark.is_biased = is_biased ? 1 : 0;
 }
 
-TILEWISE_DEVICE void mark_blocks(const jobs::Marking& job) {
+TILEWISE_DEVICE void mark_blocks(const jobs::BlockMaskPass& job) {
     for (int64_t index = grid_warp_index(); index < job.marks.count(job.marks.q_block_count);
          index += grid_warps())
         mark_block(job, index);
 }
 
-TILEWISE_DEVICE int longest_sequence(const jobs::Marking& job) {
+TILEWISE_DEVICE int longest_sequence(const jobs::BlockMaskPass& job) {
     int longest = job.longest;
     for (int batch = lane_index(); batch < job.batches; batch += kLanes)
         longest = greater(longest, extent_of(job.keys, batch, job.fault).length);
@@ -56,7 +56,7 @@ TILEWISE_DEVICE int longest_sequence(const jobs::Marking& job) {
 
 // Shows the row's keys that were hidden for being at the floor. Rows of one query block may all store to its
 // marks, so they store the same: that any key may be seen.
-TILEWISE_DEVICE void reveal_row(const jobs::Marking& job, int64_t row, int keys) {
+TILEWISE_DEVICE void reveal_row(const jobs::BlockMaskPass& job, int64_t row, int keys) {
     const jobs::Marks& marks = job.marks;
     const int64_t matrix = row / marks.token_count;
     const auto token = static_cast<int>(row % marks.token_count);
@@ -77,7 +77,7 @@ TILEWISE_DEVICE void reveal_row(const jobs::Marking& job, int64_t row, int keys)
 
 // The floor hides nothing in a row that has no higher value. A block finds those from one row's bits, so the
 // mask is read again only there.
-TILEWISE_DEVICE void reveal_blind_rows(const jobs::Marking& job) {
+TILEWISE_DEVICE void reveal_blind_rows(const jobs::BlockMaskPass& job) {
     const jobs::Marks& marks = job.marks;
     const int keys = longest_sequence(job);
     for (int64_t row = ptx::block_index(); row < marks.rows(); row += ptx::grid_blocks()) {
@@ -89,7 +89,7 @@ TILEWISE_DEVICE void reveal_blind_rows(const jobs::Marking& job) {
     }
 }
 
-TILEWISE_KERNEL(mark, jobs::Marking, kOpThreads, mark_blocks)
-TILEWISE_KERNEL(reveal, jobs::Marking, kOpThreads, reveal_blind_rows)
+TILEWISE_KERNEL(mark, jobs::BlockMaskPass, kOpThreads, mark_blocks)
+TILEWISE_KERNEL(reveal, jobs::BlockMaskPass, kOpThreads, reveal_blind_rows)
 
 }  // namespace tilewise::cuda

@@ -12,19 +12,19 @@ TILEWISE_DEVICE void merge_eight(const jobs::Merge& job, int64_t row, int first)
         const float lse = value_at(part.lse, part.lse.row(0, batch, head), token);
         return lse == kInfinity ? -kInfinity : lse;
     };
-    float top = -kInfinity;
-    for (int index = 0; index < job.count; ++index) top = fmaxf(top, lse_of(parts[index]));
+    float max_score = -kInfinity;
+    for (int index = 0; index < job.count; ++index) max_score = fmaxf(max_score, lse_of(parts[index]));
     float total = 0;
     for (int index = 0; index < job.count; ++index) {
         const float lse = lse_of(parts[index]);
-        if (lse != -kInfinity) total += expf(lse - top);
+        if (lse != -kInfinity) total += expf(lse - max_score);
     }
     Eight sums{};
     for (int index = 0; index < job.count; ++index) {
         const jobs::Part& part = parts[index];
         const float lse = lse_of(part);
         if (lse == -kInfinity) continue;
-        const float share = expf(lse - top) / total;
+        const float share = expf(lse - max_score) / total;
         const Eight values = load_eight_values(part.out, part.out.row(batch, token, head), first);
         TILEWISE_UNROLL
         for (int i = 0; i < 8; ++i) sums.values[i] = fmaf(share, values.values[i], sums.values[i]);
@@ -32,7 +32,7 @@ TILEWISE_DEVICE void merge_eight(const jobs::Merge& job, int64_t row, int first)
     const jobs::Part& result = job.result;
     store_eight_values(result.out, result.out.row(batch, token, head), first, sums);
     if (first == 0 && result.lse.data != nullptr)
-        store_value(result.lse, result.lse.row(0, batch, head), token, top + logf(total));
+        store_value(result.lse, result.lse.row(0, batch, head), token, max_score + logf(total));
 }
 
 TILEWISE_DEVICE void compute_rows(const jobs::Merge& job) {

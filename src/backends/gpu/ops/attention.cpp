@@ -10,7 +10,7 @@ Tensor needed_mask(const Attention& op) {
     if (mask.stride[1] == 0) mask.shape[1] = std::min<int64_t>(mask.shape[1], 1);
     if (op.has_device_indices()) return mask;
     mask = slice(mask, 2, 0, std::min(mask.shape[2], op.max_queries()));
-    return slice(mask, 3, 0, std::min(mask.shape[3], op.most_keys()));
+    return slice(mask, 3, 0, std::min(mask.shape[3], op.max_keys()));
 }
 
 // The parts of `out` and `lse`, or of a copy of one, that a sequence writes. Unused slots lie outside them.

@@ -18,9 +18,9 @@ void main() {
     const uint quad = 1 + column % op.slice_size / 4;
 
     const float sink = value_or(op.sinks, q_block.batch, head, kMinusInfinity);
-    float top = sink;
-    for (uint kv_split = 0; kv_split < tile.kv_splits; ++kv_split) top = max(top, Quads(first + kv_split * stride).at[0].x);
-    const float base = base_of(top);
+    float max_score = sink;
+    for (uint kv_split = 0; kv_split < tile.kv_splits; ++kv_split) max_score = max(max_score, Quads(first + kv_split * stride).at[0].x);
+    const float base = base_of(max_score);
     precise float total = exp(sink - base);
     precise vec4 sums = vec4(0);
     for (uint kv_split = 0; kv_split < tile.kv_splits; ++kv_split) {
@@ -44,6 +44,6 @@ void main() {
     }
     const View lse = op.lse;
     if (column == 0 && lse.address != 0) {
-        store_in(lse, row_of(lse, 0, token.row, head), token.column, total == 0 ? kMinusInfinity : top + log(total));
+        store_in(lse, row_of(lse, 0, token.row, head), token.column, total == 0 ? kMinusInfinity : max_score + log(total));
     }
 }

@@ -29,20 +29,20 @@ void main() {
     head = row % job.heads;
 
     Parts parts = Parts(job.parts);
-    float top = kMinusInfinity;
-    for (uint part = 0; part < job.count; ++part) top = max(top, lse_of(parts.at[part].lse));
+    float max_score = kMinusInfinity;
+    for (uint part = 0; part < job.count; ++part) max_score = max(max_score, lse_of(parts.at[part].lse));
     float total = 0;
-    for (uint part = 0; part < job.count; ++part) total += exp(lse_of(parts.at[part].lse) - base_of(top));
+    for (uint part = 0; part < job.count; ++part) total += exp(lse_of(parts.at[part].lse) - base_of(max_score));
     float sum = 0;
     for (uint part = 0; part < job.count; ++part) {
         const float lse = lse_of(parts.at[part].lse);
         if (floatBitsToUint(lse) == kMinusInfinityBits) continue;  // its values may be anything
         const View rows = parts.at[part].out_rows;
-        sum += exp(lse - top) / total * value_of(rows, row_of(rows, batch, token, head), column);
+        sum += exp(lse - max_score) / total * value_of(rows, row_of(rows, batch, token, head), column);
     }
     store_in(result, row_of(result, batch, token, head), column, sum);
     const View lse = job.result.lse;
     if (column == 0 && lse.address != 0) {
-        store_in(lse, row_of(lse, 0, batch, head), token, total == 0 ? kMinusInfinity : top + log(total));
+        store_in(lse, row_of(lse, 0, batch, head), token, total == 0 ? kMinusInfinity : max_score + log(total));
     }
 }

@@ -56,7 +56,7 @@ void weigh_block(uint block, uint mark, float weight_unit) {
     }
 
     const uint first_cell = row * kPanelStride + lane_start / 4;
-    float top = max_of_row;
+    float max_score = max_of_row;
     [[dont_unroll]] for (uint quad = 0; quad < quads; ++quad) {
         const bvec4 seen = notEqual(uvec4(lane_seen >> (4 * quad)) & uvec4(1, 2, 4, 8), uvec4(0));
         precise vec4 score = scores[first_cell + quad] * row_terms.x * row_terms.y;
@@ -65,11 +65,11 @@ void weigh_block(uint block, uint mark, float weight_unit) {
         if (has_slopes) score -= row_terms.z * vec4(abs(row_token.position - ivec4(start + 4 * quad + uvec4(0, 1, 2, 3))));
         score = mix(vec4(kMinusInfinity), score, seen);
         scores[first_cell + quad] = score;
-        top = max(top, max(max(score.x, score.y), max(score.z, score.w)));
+        max_score = max(max_score, max(max(score.x, score.y), max(score.z, score.w)));
     }
-    top = max_over(kRowLanes, top);
+    max_score = max_over(kRowLanes, max_score);
 
-    const float base = base_of(top);
+    const float base = base_of(max_score);
     precise vec4 sums = vec4(0);
     [[dont_unroll]] for (uint quad = 0; quad < quads; ++quad) {
         const vec4 weights = exp(scores[first_cell + quad] - base);
@@ -79,7 +79,7 @@ void weigh_block(uint block, uint mark, float weight_unit) {
     const float rescale_factor = exp(max_of_row - base);
     precise float sum = lane_sum * rescale_factor + ((sums.x + sums.y) + (sums.z + sums.w));
     lane_sum = sum;
-    max_of_row = top;
+    max_of_row = max_score;
     if (lane_start == 0 && row < kRows) rescale[row] = rescale_factor;
 }
 

@@ -62,15 +62,15 @@ void store_header() {
     const uint row = thread / kRowLanes;
     precise float sum = sum_over(kRowLanes, lane_sum);
     if (row >= tile_rows || thread % kRowLanes != 0) return;
-    float top = max_of_row;
+    float max_score = max_of_row;
     if (pass.first_step > 0) {
         const vec4 earlier = OutQuads(state_row(row)).at[0];
-        top = max(top, earlier.x);
-        const vec2 shares = exp(vec2(earlier.x, max_of_row) - base_of(top));
+        max_score = max(max_score, earlier.x);
+        const vec2 shares = exp(vec2(earlier.x, max_of_row) - base_of(max_score));
         sum = earlier.y * shares.x + sum * shares.y;
         segment_shares[row] = shares;
     }
-    OutQuads(state_row(row)).at[0] = vec4(top, sum, 0, 0);
+    OutQuads(state_row(row)).at[0] = vec4(max_score, sum, 0, 0);
 }
 
 void locate_key(Sequence sequence, uint page_size, uint key, bool wanted) {
