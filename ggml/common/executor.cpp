@@ -25,8 +25,11 @@ Executor::Executor(Team& team) {
 }
 
 void Executor::yield_gpus() {
-    if (!settings().names(tilewise::Device::cuda) && !settings().names(tilewise::Device::vulkan))
-        context_.set(TILEWISE_SETTING_DEVICES, "cpu");
+    // The CPU is the first device.
+    for (size_t gpu = 1; gpu < tilewise::kDeviceNames.size(); ++gpu) {
+        if (settings().names(static_cast<tilewise::Device>(gpu))) return;
+    }
+    context_.set(TILEWISE_SETTING_DEVICES, "cpu");
 }
 
 const char* Executor::why_not_attention(const Node& node) {

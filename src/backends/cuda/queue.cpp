@@ -119,6 +119,7 @@ void Queue::submit(gpu::Recording* recording) {
 void Queue::wait() {
     require_no_capture();
     Gpu::check(Driver::get().cuStreamSynchronize(stream_), "waiting for work");
+    copies_must_wait_ = false;
     if (stream_ != Gpu::own_stream()) require_no_fault();
 }
 

@@ -5,8 +5,8 @@
 
 namespace tilewise::gpu {
 
-// Gives the op a paged cache on the device, whose pages are the visible blocks of keys. `shown` is null
-// unless a mask was marked.
+// Gives the op a cache on the device: ragged, or with a page for each visible block, whichever is smaller.
+// `shown` is null unless a mask was marked.
 void upload_visible_keys(Attention& op, const ShownKeys* shown, Encoder& encoder);
 
 }  // namespace tilewise::gpu

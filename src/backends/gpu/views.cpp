@@ -12,6 +12,7 @@ Staged::Staged(Staging& staging, const Tensor& like)
     : host(packed_like(like)), device(host), place(staging.take(bytes())) {
     host.data = place.host;
     host.buffer = nullptr;
+    device.shape = like.shape;
     device.data = place.device;
     device.buffer = place.buffer;
 }

@@ -5,7 +5,8 @@
 
 namespace tilewise::gpu {
 
-// Room for a tensor's values, in the same packed layout on both sides. An axis that is broadcast stays so.
+// Room for a tensor's values, packed alike on both sides. An axis that is broadcast has one place on the
+// host, and keeps its length on the device, since an op's sizes are read from its tensors.
 struct Staged {
     Staged(Staging& staging, const Tensor& like);
 

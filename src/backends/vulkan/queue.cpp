@@ -1,5 +1,7 @@
 #include "backends/vulkan/queue.h"
 
+#include <utility>
+
 #include "backends/vulkan/held_buffer.h"
 #include "backends/vulkan/ops.h"
 
@@ -38,6 +40,7 @@ void Queue::launch(gpu::KernelOp op) {
 }
 
 Address Queue::scratch(int64_t bytes) {
+    needed_scratch_ = std::max(needed_scratch_, bytes);
     if (scratch_.empty() || scratch_.back()->size() < bytes)
         scratch_.push_back(
             std::make_unique<Buffer>(gpu_, Buffer::Side::device, with_room_to_grow(gpu_, bytes)));
@@ -99,6 +102,8 @@ void Queue::wait() {
     gpu_.wait(last_ticket_);
     commands_.clear();
     if (scratch_.size() > 1) scratch_.erase(scratch_.begin(), scratch_.end() - 1);
+    if (!scratch_.empty() && surplus_.has_lasted(scratch_[0]->size(), std::exchange(needed_scratch_, 0)))
+        scratch_.clear();
 }
 
 }  // namespace tilewise::vulkan

@@ -68,6 +68,8 @@ private:
     Commands commands_;
     LaunchList list_;
     std::vector<std::unique_ptr<Buffer>> scratch_;
+    int64_t needed_scratch_ = 0;  // since the last wait
+    Surplus surplus_{kKeptDeviceBytes};
     Gpu::Ticket last_ticket_ = 0;
 };
 

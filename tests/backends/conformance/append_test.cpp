@@ -57,6 +57,16 @@ TEST_P(Appending, GoesAfterTheLengthsOrElseToTheStart) {
     EXPECT_THAT(values(op_.k_cache), ElementsAre(1, 2, 1, 2, 3, 3, 4, 0));
 }
 
+TEST_P(Appending, TakesKeysThatRepeatOnePlace) {
+    number_tokens(2, 2, 2, 2);
+    op_.k.stride[0] = 0;
+    append();
+    EXPECT_THAT(values(op_.k_cache), ElementsAre(1, 2, 1, 2));
+    op_.k.stride[1] = 0;
+    append();
+    EXPECT_THAT(values(op_.k_cache), ElementsAre(1, 1, 1, 1));
+}
+
 TEST_P(Appending, FollowsASlotMappingWhereMinusOneSkipsAndTheLaterTokenStays) {
     number_tokens(1, 5, 3, 2);
     op_.slot_mapping = make_indices(store_, {5, 2, -1, 1, 2}, Format::i64);

@@ -49,6 +49,24 @@ TEST_P(MemoryAccess, KeysThatTheMaskHidesAreNeverRead) {
     }
 }
 
+TEST_P(MemoryAccess, AnyAxisOfAnInputMayRepeatOnePlace) {
+    for (const int64_t queries : {2, 12}) {
+        for (const std::string_view repeated : {"q", "k", "v", "kv"}) {
+            for (const int axis : {0, 1, 2}) {
+                Problem problem({.queries = queries, .keys = 150, .heads = 4, .kv_heads = 2, .batches = 2});
+                Attention& op = problem.op;
+                op.rules.causal = true;
+                problem.set_mask([](int64_t token, int64_t key) { return (token + key) % 5 != 0; });
+                for (const char name : repeated)
+                    std::array{&op.q, &op.k, &op.v}[std::string_view("qkv").find(name)]->stride[axis] = 0;
+                run(op);
+                EXPECT_TRUE(matches_reference(op))
+                    << repeated << ", axis " << axis << ", " << queries << " queries";
+            }
+        }
+    }
+}
+
 TEST_P(MemoryAccess, KeysThatTheRulesHideAreNeverRead) {
     for (const int64_t queries : {1, 70}) {
         for (const Rules& rules : {Rules{.causal = true, .window_left = 100}, Rules{.chunk = 350}}) {

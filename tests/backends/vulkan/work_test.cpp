@@ -1,4 +1,5 @@
 // How the Vulkan back end goes about its work: what it skips, copies, records and submits.
+#include "backends/gpu/kv_upload.h"
 #include "backends/reference/reference_backend.h"
 #include "backends/vulkan/ops.h"
 #include "backends/vulkan/vulkan_backend.h"
@@ -96,6 +97,15 @@ TEST_P(Work, AHostInputThatOpsShareIsUploadedOnce) {
     EXPECT_EQ(std::pair(sum.out.value(0, 0, 0, 9), product.out.value(0, 0, 0, 9)), std::pair(6.0F, 9.0F));
 }
 
+TEST_P(Work, AHostCacheOfManyShortSequencesIsStagedAtItsOwnSize) {
+    const Problem problem({.keys = 4, .heads = 8, .kv_heads = 8, .key_size = 128, .batches = 512});
+    Traffic traffic;
+    vulkan::Queue queue(vulkan::Gpu::get(), {}, traffic);
+    Attention op = problem.op;
+    gpu::upload_visible_keys(op, nullptr, queue);
+    EXPECT_EQ(queue.bulk().taken(), spanned_bytes(problem.op.k) + spanned_bytes(problem.op.v));
+}
+
 TEST_P(Work, IsCutIntoSubmissionsOfBoundedCost) {
     const Problem problem({.queries = 256, .keys = 1024});
     run(problem.op, 1);
@@ -112,8 +122,8 @@ TEST_P(Work, IsCutIntoSubmissionsOfBoundedCost) {
 
 TEST_P(Work, HostWeightsGoInPiecesAndOnlyThoseOfChosenExperts) {
     TensorStore store;
-    const Matmul op{random_weights(store, Format::q8_0, {8, 200, 1024}, 1),
-                    store.make(Format::f32, {3, 1, 1024}, noise(2)), store.allocate(Format::f32, {3, 1, 200}),
+    const Matmul op{random_weights(store, Format::q8_0, {8, 800, 1024}, 1),
+                    store.make(Format::f32, {3, 1, 1024}, noise(2)), store.allocate(Format::f32, {3, 1, 800}),
                     store.make(Format::i32, {3, 1},
                                [](auto, auto, int64_t token, auto) { return token == 1 ? 2.0F : 6.0F; })};
     ReferenceBackend reference;
@@ -122,11 +132,11 @@ TEST_P(Work, HostWeightsGoInPiecesAndOnlyThoseOfChosenExperts) {
     fill(op.out, constant(0));
     VulkanBackend cramped(Tuning{.submission_cost = 0x1p30, .piece_bytes = 30'000, .max_pieces = 3});
     run_one(cramped, &op, {Threads(1)});
-    for (int64_t index = 0; index < 600; ++index)
+    for (int64_t index = 0; index < 2400; ++index)
         ASSERT_NEAR(op.out.value(0, index % 3, 0, index / 3), expected.value(0, index % 3, 0, index / 3),
                     1e-3);
     EXPECT_GT(cramped.traffic().submissions, 10);
-    EXPECT_NEAR(cramped.traffic().bytes_copied, 2.0 * op.weights.stride[1], 25'000);
+    EXPECT_NEAR(cramped.traffic().bytes_copied, 2.0 * op.weights.stride[1] + spanned_bytes(op.out), 25'000);
 }
 
 // A software driver gets loops that are not unrolled, so this is its only run of what a GPU gets.

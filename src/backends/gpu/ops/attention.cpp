@@ -4,10 +4,14 @@
 namespace tilewise::gpu {
 namespace {
 
-// Without repeated heads, or what lies past the longest sequence, if the host knows how long that is.
+// Without repeats, or what lies past the longest sequence, if the host knows how long that is.
 Tensor needed_mask(const Attention& op) {
     Tensor mask = *op.mask;
-    if (mask.stride[1] == 0) mask.shape[1] = std::min<int64_t>(mask.shape[1], 1);
+    for (const int axis : {0, 1, 2}) {
+        // Kernels check lengths that are on the device against the mask's tokens.
+        if (mask.stride[axis] == 0 && (axis < 2 || !op.has_device_indices()))
+            mask.shape[axis] = std::min<int64_t>(mask.shape[axis], 1);
+    }
     if (op.has_device_indices()) return mask;
     mask = slice(mask, 2, 0, std::min(mask.shape[2], op.max_queries()));
     return slice(mask, 3, 0, std::min(mask.shape[3], op.max_keys()));
@@ -63,6 +67,7 @@ void hold_mask(const Attention& op, const RunOptions& options, Backend& backend,
         const Place place = reserve(spanned_bytes(held.mask));
         held.mask.data = encoder.upload(place, spanned_bytes(held.mask));
         copy_tensor(mask, held.mask);
+        held.mask.shape = mask.shape;
         held.mask.data = place.device;
         held.mask.buffer = place.buffer;
     }

@@ -3,6 +3,9 @@
 namespace tilewise::gpu {
 namespace {
 
+// A GEMM computes this many outputs at once, so a piece has a multiple.
+constexpr int64_t kPieceOutputs = 64;
+
 // Returns the matrices that some row goes through, and numbers the op's experts among those.
 std::vector<int64_t> renumber_experts(Matmul& op, Encoder& encoder) {
     if (!op.experts) return {0};
@@ -41,9 +44,9 @@ void encode(const Matmul& op, Encoder& encoder) {
     if (is_on_device(op.weights)) return encode<Matmul>(op, encoder);
     Matmul piece = op;
     const std::vector<int64_t> chosen = renumber_experts(piece, encoder);
-    const int64_t outputs =
-        even_part(op.outputs(),
-                  ceil_div(encoder.pacing().piece_bytes, op.weights.row_bytes() * std::ssize(chosen) + 1));
+    const int64_t fitting =
+        ceil_div(encoder.pacing().piece_bytes, op.weights.row_bytes() * std::ssize(chosen) + 1);
+    const int64_t outputs = std::min(round_up(even_part(op.outputs(), fitting), kPieceOutputs), op.outputs());
     piece.weights = upload_piece(op.weights, chosen, 0, outputs, encoder);
     DeviceTensors tensors(encoder, piece);
     const Tensor out = piece.out;
