@@ -50,11 +50,22 @@ enum tilewise_type {
     TILEWISE_F8_E4M3 = 11, /* The variant without infinities, e4m3fn. */
     TILEWISE_I32 = 12,
     TILEWISE_I64 = 13,
-    /* Only for weights. */
+    /* Only for weights. The GPUs take those up to Q6_K. */
     TILEWISE_MXFP4 = 14,
     TILEWISE_Q4_K = 15,
     TILEWISE_Q5_K = 16,
-    TILEWISE_Q6_K = 17
+    TILEWISE_Q6_K = 17,
+    TILEWISE_Q3_K = 18,
+    TILEWISE_Q2_K = 19,
+    TILEWISE_IQ4_XS = 20,
+    TILEWISE_IQ3_S = 21,
+    TILEWISE_IQ3_XXS = 22,
+    TILEWISE_IQ2_S = 23,
+    TILEWISE_IQ2_XS = 24,
+    TILEWISE_IQ2_XXS = 25,
+    TILEWISE_IQ1_M = 26,
+    TILEWISE_IQ1_S = 27,
+    TILEWISE_NVFP4 = 28
 };
 
 /* Memory on a device; see "Buffers". */
@@ -345,10 +356,9 @@ TILEWISE_API tilewise_status tilewise_merge(tilewise_context* context, const til
 typedef struct tilewise_matmul_desc {
     size_t struct_size;
 
-    const tilewise_tensor*
-        weights;                /* (outputs, inputs): float, Q8_0, Q4_0, Q5_0, MXFP4, Q4_K, Q5_K or Q6_K */
-    const tilewise_tensor* x;   /* (tokens, inputs), float */
-    const tilewise_tensor* out; /* (tokens, outputs), float */
+    const tilewise_tensor* weights; /* (outputs, inputs): float, or any type in blocks */
+    const tilewise_tensor* x;       /* (tokens, inputs), float */
+    const tilewise_tensor* out;     /* (tokens, outputs), float */
 
     /* May be null. (tokens, choices), I32 or I64: the experts that each token goes through. Then `weights` is
      * (experts, outputs, inputs), `x` is (tokens, 1 or choices, inputs) and `out` is (tokens, choices,

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/formats/weight_blocks.h"
+#include "core/formats/codebooks.h"
 
 namespace tilewise {
 

@@ -14,7 +14,7 @@ struct alignas(16) InputBlock {
     float scale;
     float sum;  // of the rounded values
     // What a dot product starts from, to make up for the weights' zero code: for each of its scales, an
-    // int32 or two int16.
+    // int32 or two int16. Weights with two minimums have no zero code, and get the halves' `sum` here.
     std::array<uint32_t, 2> starts;
 };
 

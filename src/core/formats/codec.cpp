@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/formats/weight_blocks.h"
+#include "core/formats/codebooks.h"
 
 namespace tilewise {
 namespace {

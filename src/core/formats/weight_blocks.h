@@ -37,6 +37,76 @@ struct BlockCodec<Format::mxfp4> {
     }
 };
 
+// Four groups of 16 of mxfp4's codes, after an unsigned fp8 scale for each. Byte i of a group holds its values i and
+// i + 8. The levels are twice the values that they stand for.
+namespace nvfp4 {
+constexpr int kCodes = 4;
+constexpr uint32_t kNoScale = 0x7f;  // NaN, which counts as zero
+}  // namespace nvfp4
+
+template <>
+struct BlockCodec<Format::nvfp4> {
+    static void decode(const std::byte* block, float* values) {
+        for (int index = 0; index < 64; ++index) {
+            const auto bits = std::to_integer<uint32_t>(block[index / 16]);
+            const int exponent = bits_at(block + index / 16, 3, 4);
+            const auto fraction = static_cast<float>((bits & 7U) + (exponent > 0 ? 8 : 0));
+            const float scale = bits == nvfp4::kNoScale ? 0 : std::ldexp(fraction, std::max(exponent, 1) - 11);
+            const int code = bits_at(block + nvfp4::kCodes + index / 16 * 8 + index % 8, index / 8 % 2 * 4, 4);
+            values[index] = scale * static_cast<float>(mxfp4::kLevels[code]);
+        }
+    }
+
+    static void set_scales(std::byte* block, const auto& share) {
+        std::generate_n(block, nvfp4::kCodes, [&] { return std::byte{float_to_f8(std::abs(share()) / 2)}; });
+    }
+};
+
+// An f16 scale is multiplied by a six-bit factor, less 32, for each 32 of iq4_nl's codes. Two bytes hold the factors'
+// top bits, and the next four their low ones.
+namespace iq4_xs {
+constexpr int kCodes = 8;
+}  // namespace iq4_xs
+
+template <>
+struct BlockCodec<Format::iq4_xs> {
+    static void decode(const std::byte* block, float* values) {
+        for (int index = 0; index < kSuperBlock; ++index) {
+            const int part = index / 32;
+            const int factor = bits_at(block + 4 + part / 2, part % 2 * 4, 4) | bits_at(block + 2 + part / 4, part % 4 * 2, 2) << 4;
+            const int code = bits_at(block + iq4_xs::kCodes + 16 * part + index % 16, index / 16 % 2 * 4, 4);
+            values[index] = decode_value<Format::f16>(block) * static_cast<float>(factor - 32) * static_cast<float>(kIq4Levels[code]);
+        }
+    }
+
+    static void set_scales(std::byte* block, const auto& share) { write_unaligned(block, float_to_f16(1e-3F * share())); }
+};
+
+// For each 16 values, a byte holds four-bit factors of the f16 scale and, above that, of the f16 minimum. A value is
+// scale * code - minimum. Each 32 bytes of two-bit codes hold four parts of 32 values.
+namespace q2_k {
+constexpr int kCodes = 16;
+constexpr int kScale = 80;
+}  // namespace q2_k
+
+template <>
+struct BlockCodec<Format::q2_k> {
+    static void decode(const std::byte* block, float* values) {
+        for (int index = 0; index < kSuperBlock; ++index) {
+            const auto times_factor = [&](int which) {
+                return decode_value<Format::f16>(block + q2_k::kScale + 2 * which) * static_cast<float>(bits_at(block + index / 16, 4 * which, 4));
+            };
+            const int code = bits_at(block + q2_k::kCodes + index / 128 * 32 + index % 32, index / 32 % 4 * 2, 2);
+            values[index] = times_factor(0) * static_cast<float>(code) - times_factor(1);
+        }
+    }
+
+    static void set_scales(std::byte* block, const auto& share) {
+        write_unaligned(block + q2_k::kScale, float_to_f16(8e-2F * share()));
+        write_unaligned(block + q2_k::kScale + 2, float_to_f16(0.1F * share()));
+    }
+};
+
 // q4_k and q5_k. An f16 scale and an f16 minimum are multiplied by six-bit factors for each part of 32
 // values, and a value is scale * code - minimum. Each 32 bytes of codes hold one part in their low halves and
 // the next in their high ones. Bit p of fifth-bit byte i belongs to value i of part p.
@@ -111,6 +181,36 @@ struct BlockCodec<Format::q6_k> {
 
     static void set_scales(std::byte* block, const auto& share) {
         write_unaligned(block + q6_k::kScale, float_to_f16(1e-3F * share()));
+    }
+};
+
+// An f16 scale is multiplied by a six-bit factor, less 32, for each 16 values, and a value is
+// scale * (code - 4). Bit p of top-bit byte i belongs to value i of part p, and each 32 bytes of low bits
+// hold four parts. Eight bytes hold the factors' low halves, and four their top two bits.
+namespace q3_k {
+constexpr int kLowBits = 32;
+constexpr int kFactors = 96;
+constexpr int kScale = 108;
+constexpr int kZeroCode = 4;
+}  // namespace q3_k
+
+template <>
+struct BlockCodec<Format::q3_k> {
+    static void decode(const std::byte* block, float* values) {
+        for (int index = 0; index < kSuperBlock; ++index) {
+            const int part = index / 32;
+            const int group = index / 16;
+            const int code = bits_at(block + q3_k::kLowBits + part / 4 * 32 + index % 32, part % 4 * 2, 2) |
+                             bits_at(block + index % 32, part, 1) << 2;
+            const int factor = bits_at(block + q3_k::kFactors + group % 8, group / 8 * 4, 4) |
+                               bits_at(block + q3_k::kFactors + 8 + group % 4, group / 4 * 2, 2) << 4;
+            values[index] = decode_value<Format::f16>(block + q3_k::kScale) *
+                            static_cast<float>(factor - 32) * static_cast<float>(code - q3_k::kZeroCode);
+        }
+    }
+
+    static void set_scales(std::byte* block, const auto& share) {
+        write_unaligned(block + q3_k::kScale, float_to_f16(3e-2F * share()));
     }
 };
 

@@ -21,7 +21,7 @@
 
 #include "backends/cpu/kernel_set.h"
 #include "backends/cpu/key_walker.h"
-#include "core/formats/weight_blocks.h"
+#include "core/formats/codebooks.h"
 
 #define TILEWISE_PRAGMA(words) _Pragma(#words)
 

@@ -17,7 +17,7 @@ struct Coding {
 };
 
 template <Coding C>
-constexpr int kFactors = C.scales + (C.has_minimum ? 1 : 0);
+constexpr int kFactors = C.scales * (C.has_minimum ? 2 : 1);
 
 constexpr int kCodeWords = kQuantBlock / 4;
 
@@ -25,7 +25,7 @@ constexpr int kCodeWords = kQuantBlock / 4;
 template <Coding C>
 struct WeightBlock {
     Words codes[kCodeWords];
-    Floats factors[kFactors<C>];  // the scales, then the minimum
+    Floats factors[kFactors<C>];  // the scales, then a minimum for each
 };
 
 using WeightRows = std::array<const std::byte*, kLanes>;
@@ -71,9 +71,13 @@ template <Format F>
 struct Decoder;
 
 template <Format F>
-requires(F == Format::q4_0 || F == Format::q5_0 || F == Format::q8_0) struct Decoder<F> {
-    static constexpr int kZeroCode = F == Format::q8_0 ? kByteZeroCode : info(F).zero_code;
+requires(has(F, trait::kCodes) && !info(F).is_non_linear) struct Decoder<F> {
+    static constexpr bool kHasMinimum = info(F).has_minimum;
+    static constexpr int kZeroCode = F == Format::q8_0                     ? kByteZeroCode
+                                     : F == Format::q5_1 && !kHasByteDots ? 16
+                                                                           : info(F).zero_code;
     static constexpr Coding kCoding{.has_zero_code = kZeroCode != 0,
+                                    .has_minimum = kHasMinimum,
                                     .short_sums = !kHasByteDots && F != Format::q8_0};
 
     template <class Visit>
@@ -82,6 +86,8 @@ requires(F == Format::q4_0 || F == Format::q5_0 || F == Format::q8_0) struct Dec
         Words head[4];
         bytes.read(0, head);
         block.factors[0] = low_f16(head[0]);
+        if constexpr (kHasMinimum) block.factors[1] = -low_f16(head[0] >> 16);
+        if constexpr (kHasMinimum && kZeroCode != 0) block.factors[1] -= block.factors[0] * kZeroCode;
         if constexpr (F == Format::q8_0) {
             bytes.read_twice(info(F).codes_offset(), block.codes);
             TILEWISE_UNROLL
@@ -89,38 +95,13 @@ requires(F == Format::q4_0 || F == Format::q5_0 || F == Format::q8_0) struct Dec
         } else {
             bytes.read_nibbles(info(F).codes_offset(), block.codes);
         }
-        if constexpr (F == Format::q5_0) {
+        if constexpr (info(F).code_bits == 5) {
             // The product moves each of four bits to a byte of its own.
-            const Words fifth = (head[0] >> 16) | (head[1] << 16);
+            const Words fifth = kHasMinimum ? head[1] : (head[0] >> 16) | (head[1] << 16);
             TILEWISE_UNROLL
             for (int i = 0; i < kCodeWords; ++i)
                 block.codes[i] |= (((fifth >> (4 * i)) & 15U) * 0x02040810U) & 0x10101010U;
         }
-        visit(block);
-    }
-};
-
-template <>
-struct Decoder<Format::mxfp4> {
-    static constexpr int kZeroCode = 12;
-    static constexpr Coding kCoding{};
-    static constexpr auto kCodes = [] {
-        std::array<int8_t, 16> codes = mxfp4::kLevels;
-        for (int8_t& code : codes) code += kZeroCode;
-        return codes;
-    }();
-
-    template <class Visit>
-    static TILEWISE_INLINE void decode(RowBytes bytes, Visit&& visit) {
-        WeightBlock<kCoding> block;
-        Words head[4];
-        bytes.read(0, head);
-        const auto exponent = Ints(head[0] & 0xffU);
-        // The two least scales are subnormal.
-        block.factors[0] = Floats(exponent < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23);
-        bytes.read_nibbles(mxfp4::kCodes, block.codes);
-        TILEWISE_UNROLL
-        for (Words& codes : block.codes) codes = look_up_bytes(kCodes.data(), codes);
         visit(block);
     }
 };
@@ -196,6 +177,77 @@ struct Decoder<Format::q6_k> {
                     block.codes[i] =
                         ((low[part % 2][i] >> (part / 2 * 4)) & 0x0f0f0f0fU) | (moved & 0x30303030U);
                 }
+                visit(block);
+            }
+        }
+    }
+};
+
+template <>
+struct Decoder<Format::q2_k> {
+    static constexpr int kZeroCode = 0;
+    static constexpr Coding kCoding{.has_zero_code = false, .has_minimum = true, .scales = 2};
+
+    template <class Visit>
+    static TILEWISE_INLINE void decode(RowBytes bytes, Visit&& visit) {
+        Words factors[4];
+        bytes.read(q2_k::kScale - 12, factors);  // the block ends with the scale and the minimum
+        const Floats scale = low_f16(factors[3]);
+        const Floats minimum = low_f16(factors[3] >> 16);
+        bytes.read(0, factors);
+        TILEWISE_PRAGMA(GCC unroll 1)
+        for (int half = 0; half < 2; ++half) {
+            Words packed[kCodeWords];
+            bytes.read_twice(q2_k::kCodes + 32 * half, packed);
+            TILEWISE_UNROLL
+            for (int part = 0; part < 4; ++part) {
+                WeightBlock<kCoding> block;
+                TILEWISE_UNROLL
+                for (int i = 0; i < 2; ++i) {
+                    const Words both = factors[2 * half + part / 2] >> (part % 2 * 16 + 8 * i);
+                    block.factors[i] = scale * to_floats(Ints(both & 15U));
+                    block.factors[2 + i] = minimum * to_floats(Ints((both >> 4) & 15U));
+                }
+                TILEWISE_UNROLL
+                for (int i = 0; i < kCodeWords; ++i) block.codes[i] = (packed[i] >> (2 * part)) & 0x03030303U;
+                visit(block);
+            }
+        }
+    }
+};
+
+template <>
+struct Decoder<Format::q3_k> {
+    static constexpr int kZeroCode = q3_k::kZeroCode;
+    static constexpr Coding kCoding{.scales = 2};
+
+    template <class Visit>
+    static TILEWISE_INLINE void decode(RowBytes bytes, Visit&& visit) {
+        Words tail[4];
+        bytes.read(q3_k::kScale - 14, tail);  // the block ends with the factors and the scale
+        const Floats scale = low_f16(tail[3] >> 16);
+        Words packed[3];
+        TILEWISE_UNROLL
+        for (int i = 0; i < 3; ++i) packed[i] = (tail[i] >> 16) | (tail[i + 1] << 16);
+        Words top[kCodeWords];
+        bytes.read_twice(0, top);
+        TILEWISE_PRAGMA(GCC unroll 1)
+        for (int half = 0; half < 2; ++half) {
+            Words low[kCodeWords];
+            bytes.read_twice(q3_k::kLowBits + 32 * half, low);
+            TILEWISE_UNROLL
+            for (int part = 0; part < 4; ++part) {
+                const Words factors = ((packed[part / 2] >> (4 * half)) & 0x0f0f0f0fU) |
+                                      ((packed[2] >> (4 * half + part / 2 * 2)) & 0x03030303U) << 4;
+                WeightBlock<kCoding> block;
+                TILEWISE_UNROLL
+                for (int i = 0; i < 2; ++i)
+                    block.factors[i] =
+                        scale * to_floats(Ints((factors >> (part % 2 * 16 + 8 * i)) & 0xffU) - 32);
+                TILEWISE_UNROLL
+                for (int i = 0; i < kCodeWords; ++i)
+                    block.codes[i] = ((low[i] >> (2 * part)) & 0x03030303U) |
+                                     ((top[i] >> (4 * half + part)) & 0x01010101U) << 2;
                 visit(block);
             }
         }

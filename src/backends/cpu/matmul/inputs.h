@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/widen.h"
-#include "backends/cpu/matmul/decoders.h"
+#include "backends/cpu/matmul/iq_decoders.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
@@ -42,6 +42,10 @@ inline void round_block(const float* values, const Coding& coding, int zero_code
         const auto low = static_cast<uint32_t>(start[0] + start[1]);
         const auto high = static_cast<uint32_t>(start[2] + start[3]);
         block.starts[half] = coding.short_sums ? (low & 0xffffU) | high << 16U : low + high;
+        if (coding.has_minimum && coding.scales == 2) {
+            const Quad own = sums[half];
+            block.starts[half] = std::bit_cast<uint32_t>(block.scale * static_cast<float>(own[0] + own[1] + own[2] + own[3]));
+        }
     }
 }
 

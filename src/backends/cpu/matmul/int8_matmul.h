@@ -2,7 +2,7 @@
 // the same bits in any batch.
 #pragma once
 
-#include "backends/cpu/matmul/decoders.h"
+#include "backends/cpu/matmul/iq_decoders.h"
 #include "backends/cpu/matmul/panel.h"
 
 namespace tilewise::cpu::TILEWISE_ISA {
@@ -59,7 +59,11 @@ TILEWISE_INLINE void add_block(const WeightBlock<C>* weights, const InputBlock* 
                 }
                 Floats sum =
                     sums[t * kPanelVectors + v] + to_floats(dot) * (weights[v].factors[part] * scale);
-                if constexpr (C.has_minimum) sum -= weights[v].factors[C.scales] * input.sum;
+                if constexpr (C.has_minimum) {
+                    static_assert(C.scales == 1 || !C.has_zero_code);
+                    sum -= weights[v].factors[C.scales + part] *
+                           (C.scales == 1 ? input.sum : std::bit_cast<float>(input.starts[part]));
+                }
                 sums[t * kPanelVectors + v] = sum;
             }
         }

@@ -1,11 +1,11 @@
-// Decodes the block formats, eight values at a time. core/formats/format.h and core/formats/weight_blocks.h
+// Decodes the block formats, eight values at a time. core/formats/format.h and core/formats/codebooks.h
 // have the layouts.
 #pragma once
 
 #include <utility>
 
 #include "backends/cuda/kernels/values.h"
-#include "core/formats/weight_blocks.h"
+#include "core/formats/codebooks.h"
 
 namespace tilewise::cuda {
 
