@@ -11,6 +11,7 @@
 #include "core/limits.h"
 #include "core/scratch.h"
 #include "core/threads.h"
+#include "samples/random_weights.h"
 #include "schedule/devices.h"
 #include "schedule/settings.h"
 #include "schedule/stats.h"

@@ -35,6 +35,7 @@ void Guest::choose_nodes(std::span<Node*> nodes) {
         tally_.note(*node, kind, why_not);
         // The last layer's nodes are empty in a step that wants no output.
         if (why_not != nullptr || std::ranges::find(node->lengths, 0) != node->lengths.end()) continue;
+        if (multiplies(kind) && Policy::leaves_to_ggmls_gemv(*node)) continue;
         stand_ins_.push_back({.node = custom_op_, .place = &node, .original = node, .job = ++jobs_});
         // One of them says whether the node is on a branch that is taken. Without it, ggml would skip ours.
         stand_ins_.back().node.flags = node->flags;

@@ -14,4 +14,7 @@ inline constexpr auto kMatmulFormats = kFormatsWith<trait::kWeights, trait::kFlo
 const char* why_ggml_multiplies(Format format, std::string_view kernels, std::string_view ggml_features,
                                 const std::vector<TunedHost>& tuned);
 
+// Whether ggml's kernel is the quicker for a matrix that gets only one token.
+bool ggml_has_quicker_gemv(Format format);
+
 }  // namespace tilewise::ggml

@@ -13,7 +13,6 @@ namespace {
 // A 3B model's matrix.
 constexpr int64_t kTimedInputs = 2048;
 constexpr int64_t kTimedOutputs = 4096;
-constexpr int64_t kDistinctRows = 64;  // quantizing is slow
 constexpr int64_t kPrefillTokens = 256;
 
 // A model's weights come from memory. From a cache, decode would time only how they are unpacked.
@@ -21,23 +20,24 @@ constexpr size_t kColdBytes = size_t{192} << 20;
 
 constexpr int kTimedRounds = 11;
 
-int32_t ggml_type_of(std::string_view name) {
+Format format_named(std::string_view name) {
     const auto* found =
         std::ranges::find(kMatmulFormats, name, [](Format format) { return info(format).ggml_name; });
     require(found != kMatmulFormats.end(), "tilewise does not have that format");
-    return info(*found).ggml_type;
+    return *found;
 }
 
 class Contest : TrialApi {
 public:
     Contest(const Dialect& dialect, Registry* cpu, std::string_view format, int threads) {
         isolate();
-        type_ = ggml_type_of(format);
+        type_ = info(format_named(format)).ggml_type;
         const char* name = host().type_name(type_);  // null for a number that is no longer used
         require(name != nullptr && name == format, "it does not have that format");
-        const std::vector<std::byte> rows = quantized_noise(type_, kDistinctRows, kTimedInputs);
-        for (int64_t row = 0; row < kTimedOutputs; row += kDistinctRows)
-            matrix_.insert(matrix_.end(), rows.begin(), rows.end());
+        // ggml quantizes to some formats only with an importance matrix.
+        TensorStore store;
+        const Tensor weights = random_weights(store, format_named(format), {kTimedOutputs, kTimedInputs}, 1);
+        matrix_.assign(weights.data, weights.data + spanned_bytes(weights));
         stock_ = {start(cpu, threads), load_weights(repacker(cpu))};
         wrap_cpu(dialect, cpu, Policy());
         ours_ = {start(cpu, threads), load_weights(nullptr)};

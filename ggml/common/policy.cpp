@@ -56,6 +56,12 @@ const char* Policy::why_not_matmul(const Node& node) const {
                : "repacked beside a GPU or BLAS; try --no-repack or --repack 0";
 }
 
+bool Policy::leaves_to_ggmls_gemv(const Node& node) {
+    const Node& weights = weights_of(node);
+    return node.lengths[1] * node.lengths[2] * node.lengths[3] < 2 * weights.lengths[2] &&
+           ggml_has_quicker_gemv(static_cast<Format>(type_of(weights)));
+}
+
 bool Policy::claims_from_repacking(Device* cpu, const Node& node) const {
     if (!multiplies(kind_of(node)) || !is_loaders_question(node)) return false;
     const Node& weights = weights_of(node);

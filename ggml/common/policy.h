@@ -18,6 +18,9 @@ public:
     const char* why_not_attention() const { return why_not_attention_; }
     const char* why_not_matmul(const Node& node) const;
 
+    // For a matmul whose weights the plugin takes: whether this node has too few tokens for each matrix.
+    static bool leaves_to_ggmls_gemv(const Node& node);
+
     // Whether the host's loader is asking if it may repack weights that the plugin would multiply. Only ggml
     // can read a repacked copy, and the weights could not stay mapped.
     bool claims_from_repacking(Device* cpu, const Node& node) const;

@@ -27,8 +27,9 @@ std::vector<std::string_view> kept_by_ggml(std::string_view kernels, std::string
 TEST(MatmulTable, TakesEveryFormatFromKernelsThatWereTimed) {
     EXPECT_THAT(kept_by_ggml("avx2", "AVX AVX2 FMA"), IsEmpty());
     EXPECT_THAT(kept_by_ggml("avx2", ""), IsEmpty());
-    EXPECT_THAT(kept_by_ggml("avx512_vnni", "AVX2 AVX512 AVX512_VNNI"), IsEmpty());
-    EXPECT_THAT(kept_by_ggml("avx512_bf16", "AVX_VNNI AVX2 AVX512 AVX512_VNNI AVX512_BF16"), IsEmpty());
+    EXPECT_THAT(kept_by_ggml("avx512_vnni", "AVX2 AVX512 AVX512_VNNI"), ElementsAre("q2_K"));
+    EXPECT_THAT(kept_by_ggml("avx512_bf16", "AVX_VNNI AVX2 AVX512 AVX512_VNNI AVX512_BF16"),
+                ElementsAre("q2_K"));
     EXPECT_THAT(kept_by_ggml("avx_vnni", "AVX AVX2"), IsEmpty());
 }
 

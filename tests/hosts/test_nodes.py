@@ -4,6 +4,7 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
+from formats import GGML_NAMES, QUANTIZED_WEIGHTS
 from ggml_graphs import Ggml, Graph
 
 random = np.random.default_rng(0)
@@ -167,3 +168,32 @@ def test_inputs_are_rounded_to_8_bits_only_if_the_node_allows_it(ggml, run, prec
     found, ops = run(graph)
     assert ops == ["matmul"] * is_taken
     assert error(found, x @ values.T) < 1e-2
+
+
+@pytest.mark.parametrize("name", QUANTIZED_WEIGHTS)
+@pytest.mark.parametrize("tokens", [1, 2, 40])
+@pytest.mark.parametrize("experts", [0, 3])
+def test_every_format_is_multiplied_by_whoever_is_quicker(ggml, run, name, tokens, experts):
+    kind = gguf.GGMLQuantizationType[name]
+    block_values, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    rows = random.integers(256, size=(3000, 256 // block_values * block_bytes), dtype=np.uint8)
+    with np.errstate(all="ignore"):
+        values = gguf.dequantize(rows, kind).astype(float)
+        usable = np.flatnonzero(np.abs(values).max(1) < 1e30)[:120]
+    values = values[usable].reshape(experts or 1, -1, 256)
+    x = random.normal(size=(tokens, 1, 256)).astype(np.float32)
+    chosen = random.integers(experts or 1, size=(tokens, 1), dtype=np.int32)
+
+    graph = Graph(ggml)
+    weights = graph.tensor(GGML_NAMES[name], rows[usable], values.shape)
+    if experts:
+        out = graph.op("mul_mat_id", weights, graph.tensor("f32", x), graph.tensor("i32", chosen))
+    else:
+        out = graph.op("mul_mat", weights, graph.tensor("f32", x[:, 0]))
+    graph.finish(out, (tokens, values.shape[1]))
+    found, ops = run(graph)
+
+    matrices = values[chosen[:, 0]]
+    assert (np.abs(found - (matrices * x).sum(2)) <= 0.05 * np.linalg.norm(matrices, axis=2)).all()
+    is_left = name.startswith(("Q2_K", "Q3_K", "IQ1", "IQ2", "IQ3")) and tokens < 2 * (experts or 1)
+    assert ops == ([] if is_left else ["expert_matmul" if experts else "matmul"])

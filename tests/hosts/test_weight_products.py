@@ -62,8 +62,8 @@ def test_weights_that_ggml_would_repack_stay_mapped(tilewise, stock, newest, qua
 
 
 def test_a_format_without_a_kernel_is_named(tilewise, newest, quantized):
-    done = tilewise("run", newest / "llama-bench", *quantized("Q4_1"), *SHORT_BENCH)
-    assert tallies(done.stderr) == ["attention and 1 of 211 weights; ggml keeps Q4_1 (no faster kernel)"]
+    done = tilewise("run", newest / "llama-bench", *quantized("F16"), *SHORT_BENCH)
+    assert tallies(done.stderr) == ["attention and 0 of 211 weights; ggml keeps F16 (no faster kernel)"]
 
 
 def test_tune_needs_no_gpu_and_the_plugin_follows_it(tilewise, newest, quantized, tmp_path):

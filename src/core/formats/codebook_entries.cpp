@@ -1,11 +1,12 @@
-// The codebooks of ggml's IQ formats, which are part of those formats' definition. They are by Iwan Kawrakow and
-// the ggml authors (MIT licence), and were read from the `gguf` package.
+// The codebooks of ggml's IQ formats, which are part of those formats' definition. They are by Iwan Kawrakow
+// and the ggml authors (MIT licence), and were read from the `gguf` package.
 #include "core/formats/codebooks.h"
 
 namespace tilewise {
 namespace {
 
-// An entry is written in hexadecimal. Its digits in base `Levels`, from the lowest, number its values' levels.
+// An entry is written in hexadecimal. Its digits in base `Levels`, from the lowest, number its values'
+// levels.
 template <size_t Count, int Values, uint32_t Levels>
 constexpr std::array<uint32_t, Count> expand(const char* text) {
     std::array<uint32_t, Count> entries{};
@@ -13,7 +14,8 @@ constexpr std::array<uint32_t, Count> expand(const char* text) {
         uint32_t number = 0;
         for (int digit = 0; digit < (Values == 8 ? 4 : 3); ++digit, ++text)
             number = 16 * number + (*text <= '9' ? *text - '0' : *text - 'a' + 10);
-        for (int value = 0; value < Values; ++value, number /= Levels) entry |= number % Levels << nibble_of(value);
+        for (int value = 0; value < Values; ++value, number /= Levels)
+            entry |= number % Levels << nibble_of(value);
     }
     return entries;
 }

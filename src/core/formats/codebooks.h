@@ -1,8 +1,8 @@
 // The IQ1, IQ2 and IQ3 formats, which index a codebook for each 4 or 8 weights.
 //
-// A block is an f16 scale and 8 parts of 32 weights. A weight is scale * kUnit * (2 * factor + 1) * level. The
-// levels of 8 weights are named by the nibbles of one word: a codebook entry gives the low three bits of each,
-// and the block the top one, which is a sign, or in IQ1 the direction of a small shift.
+// A block is an f16 scale and 8 parts of 32 weights. A weight is scale * kUnit * (2 * factor + 1) * level.
+// The levels of 8 weights are named by the nibbles of one word: a codebook entry gives the low three bits of
+// each, and the block the top one, which is a sign, or in IQ1 the direction of a small shift.
 #pragma once
 
 #include "core/formats/weight_blocks.h"
@@ -75,11 +75,14 @@ struct Iq1 : Defaults {
 
 }  // namespace iq
 
-// Given a block's words from kFirstWord on, `octet` unpacks one of a part's four, and `factor` that of a half.
+// Given a block's words from kFirstWord on, `octet` unpacks one of a part's four, and `factor` that of a
+// half.
 template <Format F>
 struct Codebook;
 
-#define TILEWISE_UNPACKS template <class Word> [[gnu::always_inline]] static constexpr void
+#define TILEWISE_UNPACKS  \
+    template <class Word> \
+    [[gnu::always_inline]] static constexpr void
 
 // A part has a word of four indices, and one of 4 x 7 signs and the factor.
 template <>
@@ -197,20 +200,24 @@ struct Codebook<Format::iq1_m> : iq::Iq1 {
     }
     TILEWISE_UNPACKS scale(const Word* words, Word& found) {
         const Word* last = words + kScaleWord;
-        found = ((last[0] >> 12) & 0xfU) | ((last[0] >> 24) & 0xf0U) | ((last[1] >> 4) & 0xf00U) | ((last[1] >> 16) & 0xf000U);
+        found = ((last[0] >> 12) & 0xfU) | ((last[0] >> 24) & 0xf0U) | ((last[1] >> 4) & 0xf00U) |
+                ((last[1] >> 16) & 0xf000U);
     }
 };
 
 #undef TILEWISE_UNPACKS
 
 template <Format F>
-concept HasCodebook = requires { Codebook<F>::kEntries; };
+concept HasCodebook = requires {
+    Codebook<F>::kEntries;
+};
 
 template <Format F>
 constexpr int kCodebookWords = (info(F).block_bytes - Codebook<F>::kFirstWord) / 4;
 
 template <Format F>
-requires HasCodebook<F> struct BlockCodec<F> {
+requires HasCodebook<F>
+struct BlockCodec<F> {
     using Book = Codebook<F>;
 
     static void decode(const std::byte* block, float* values) {

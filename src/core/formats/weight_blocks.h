@@ -37,8 +37,8 @@ struct BlockCodec<Format::mxfp4> {
     }
 };
 
-// Four groups of 16 of mxfp4's codes, after an unsigned fp8 scale for each. Byte i of a group holds its values i and
-// i + 8. The levels are twice the values that they stand for.
+// Four groups of 16 of mxfp4's codes, after an unsigned fp8 scale for each. Byte i of a group holds its
+// values i and i + 8. The levels are twice the values that they stand for.
 namespace nvfp4 {
 constexpr int kCodes = 4;
 constexpr uint32_t kNoScale = 0x7f;  // NaN, which counts as zero
@@ -51,8 +51,10 @@ struct BlockCodec<Format::nvfp4> {
             const auto bits = std::to_integer<uint32_t>(block[index / 16]);
             const int exponent = bits_at(block + index / 16, 3, 4);
             const auto fraction = static_cast<float>((bits & 7U) + (exponent > 0 ? 8 : 0));
-            const float scale = bits == nvfp4::kNoScale ? 0 : std::ldexp(fraction, std::max(exponent, 1) - 11);
-            const int code = bits_at(block + nvfp4::kCodes + index / 16 * 8 + index % 8, index / 8 % 2 * 4, 4);
+            const float scale =
+                bits == nvfp4::kNoScale ? 0 : std::ldexp(fraction, std::max(exponent, 1) - 11);
+            const int code =
+                bits_at(block + nvfp4::kCodes + index / 16 * 8 + index % 8, index / 8 % 2 * 4, 4);
             values[index] = scale * static_cast<float>(mxfp4::kLevels[code]);
         }
     }
@@ -62,8 +64,8 @@ struct BlockCodec<Format::nvfp4> {
     }
 };
 
-// An f16 scale is multiplied by a six-bit factor, less 32, for each 32 of iq4_nl's codes. Two bytes hold the factors'
-// top bits, and the next four their low ones.
+// An f16 scale is multiplied by a six-bit factor, less 32, for each 32 of iq4_nl's codes. Two bytes hold the
+// factors' top bits, and the next four their low ones.
 namespace iq4_xs {
 constexpr int kCodes = 8;
 }  // namespace iq4_xs
@@ -73,17 +75,21 @@ struct BlockCodec<Format::iq4_xs> {
     static void decode(const std::byte* block, float* values) {
         for (int index = 0; index < kSuperBlock; ++index) {
             const int part = index / 32;
-            const int factor = bits_at(block + 4 + part / 2, part % 2 * 4, 4) | bits_at(block + 2 + part / 4, part % 4 * 2, 2) << 4;
+            const int factor = bits_at(block + 4 + part / 2, part % 2 * 4, 4) |
+                               bits_at(block + 2 + part / 4, part % 4 * 2, 2) << 4;
             const int code = bits_at(block + iq4_xs::kCodes + 16 * part + index % 16, index / 16 % 2 * 4, 4);
-            values[index] = decode_value<Format::f16>(block) * static_cast<float>(factor - 32) * static_cast<float>(kIq4Levels[code]);
+            values[index] = decode_value<Format::f16>(block) * static_cast<float>(factor - 32) *
+                            static_cast<float>(kIq4Levels[code]);
         }
     }
 
-    static void set_scales(std::byte* block, const auto& share) { write_unaligned(block, float_to_f16(1e-3F * share())); }
+    static void set_scales(std::byte* block, const auto& share) {
+        write_unaligned(block, float_to_f16(1e-3F * share()));
+    }
 };
 
-// For each 16 values, a byte holds four-bit factors of the f16 scale and, above that, of the f16 minimum. A value is
-// scale * code - minimum. Each 32 bytes of two-bit codes hold four parts of 32 values.
+// For each 16 values, a byte holds four-bit factors of the f16 scale and, above that, of the f16 minimum. A
+// value is scale * code - minimum. Each 32 bytes of two-bit codes hold four parts of 32 values.
 namespace q2_k {
 constexpr int kCodes = 16;
 constexpr int kScale = 80;
@@ -94,9 +100,11 @@ struct BlockCodec<Format::q2_k> {
     static void decode(const std::byte* block, float* values) {
         for (int index = 0; index < kSuperBlock; ++index) {
             const auto times_factor = [&](int which) {
-                return decode_value<Format::f16>(block + q2_k::kScale + 2 * which) * static_cast<float>(bits_at(block + index / 16, 4 * which, 4));
+                return decode_value<Format::f16>(block + q2_k::kScale + 2 * which) *
+                       static_cast<float>(bits_at(block + index / 16, 4 * which, 4));
             };
-            const int code = bits_at(block + q2_k::kCodes + index / 128 * 32 + index % 32, index / 32 % 4 * 2, 2);
+            const int code =
+                bits_at(block + q2_k::kCodes + index / 128 * 32 + index % 32, index / 32 % 4 * 2, 2);
             values[index] = times_factor(0) * static_cast<float>(code) - times_factor(1);
         }
     }

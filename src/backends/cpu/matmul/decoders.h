@@ -14,10 +14,12 @@ struct Coding {
     int scales = 1;  // to a block
     // A block is summed in int16. Its codes must lie within 16 of the zero code, or 32 with two scales.
     bool short_sums = !kHasByteDots;
+    // Otherwise, whether the codes are below 128, so that each two products fit int16.
+    bool short_pairs = false;
 };
 
 template <Coding C>
-constexpr int kFactors = C.scales * (C.has_minimum ? 2 : 1);
+constexpr int kFactors = C.scales*(C.has_minimum ? 2 : 1);
 
 constexpr int kCodeWords = kQuantBlock / 4;
 
@@ -73,9 +75,9 @@ struct Decoder;
 template <Format F>
 requires(has(F, trait::kCodes) && !info(F).is_non_linear) struct Decoder<F> {
     static constexpr bool kHasMinimum = info(F).has_minimum;
-    static constexpr int kZeroCode = F == Format::q8_0                     ? kByteZeroCode
+    static constexpr int kZeroCode = F == Format::q8_0                    ? kByteZeroCode
                                      : F == Format::q5_1 && !kHasByteDots ? 16
-                                                                           : info(F).zero_code;
+                                                                          : info(F).zero_code;
     static constexpr Coding kCoding{.has_zero_code = kZeroCode != 0,
                                     .has_minimum = kHasMinimum,
                                     .short_sums = !kHasByteDots && F != Format::q8_0};

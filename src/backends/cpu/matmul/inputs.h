@@ -44,7 +44,8 @@ inline void round_block(const float* values, const Coding& coding, int zero_code
         block.starts[half] = coding.short_sums ? (low & 0xffffU) | high << 16U : low + high;
         if (coding.has_minimum && coding.scales == 2) {
             const Quad own = sums[half];
-            block.starts[half] = std::bit_cast<uint32_t>(block.scale * static_cast<float>(own[0] + own[1] + own[2] + own[3]));
+            block.starts[half] =
+                std::bit_cast<uint32_t>(block.scale * static_cast<float>(own[0] + own[1] + own[2] + own[3]));
         }
     }
 }

@@ -39,7 +39,12 @@ TILEWISE_INLINE void add_block(const WeightBlock<C>* weights, const InputBlock* 
                     Dot& dot = dots[t][v][word % kChains];
                     if (word < kChains)
                         dot = C.has_zero_code && word == 0 ? Dot(splat_word(&input.starts[part])) : Dot{};
-                    dot = dot_bytes(dot, weights[v].codes[at], &input.codes[at / 4 * 16], at % 4);
+                    const int8_t* sixteen = &input.codes[at / 4 * 16];
+                    if constexpr (C.short_pairs) {
+                        dot += add_pairs(dot_bytes(Shorts{}, weights[v].codes[at], sixteen, at % 4));
+                    } else {
+                        dot = dot_bytes(dot, weights[v].codes[at], sixteen, at % 4);
+                    }
                     keep_in_register(dot);
                 }
             }
@@ -92,18 +97,20 @@ void gemv(const MatmulJob& job) {
             const WeightRows rows = weight_rows<kLanes>(job, row);
             WeightPrefetcher ahead(job, row + kLanes);
             auto* sums = reinterpret_cast<Floats*>(panel_sums + (row - first));
+            Floats first_sums{};  // in a register, since one token would wait for each store
             for (int64_t step = 0, index = 0; step < steps; ++step) {
                 Decoder<F>::decode(
                     {rows, step * stride}, [&](const auto& block) __attribute__((always_inline)) {
                         ahead.fetch<kStreamBytes, kStreams>(stream_gap);
-                        size_t token = 0;
-                        do {
+                        add_block<kCoding, 1, 1>(&block, inputs.data(), index, &first_sums);
+                        TILEWISE_PRAGMA(GCC unroll 1)
+                        for (size_t token = 1; token < tokens; ++token)
                             add_block<kCoding, 1, 1>(&block, &inputs[token], index,
                                                      sums + token * kPanelVectors);
-                        } while (++token < tokens);
                         ++index;
                     });
             }
+            sums[0] = first_sums;
         }
     });
 }

@@ -5,13 +5,16 @@
 
 namespace tilewise::cpu::TILEWISE_ISA {
 
-// Levels within 16 of zero are shifted above it, so that their sums fit int16. Larger ones are coded as q8_0's.
+// Where it pays, levels are shifted above zero, so that the sums of a block, or else of a pair, fit int16.
+// The largest are coded as q8_0's.
 template <const std::array<int8_t, 16>& Levels, int Scales = 1>
 struct LevelDecoder {
-    static constexpr bool kAreSmall = std::ranges::max(Levels) <= 16;
-    static constexpr int kZeroCode = kAreSmall ? 16 : kByteZeroCode;
-    static constexpr Coding kCoding{
-        .has_zero_code = kZeroCode != 0, .scales = Scales, .short_sums = !kHasByteDots && kAreSmall};
+    static constexpr int kLargest = std::max<int>(std::ranges::max(Levels), -std::ranges::min(Levels));
+    static constexpr int kZeroCode = kHasByteDots || kLargest >= 64 ? kByteZeroCode : kLargest;
+    static constexpr Coding kCoding{.has_zero_code = kZeroCode != 0,
+                                    .scales = Scales,
+                                    .short_sums = !kHasByteDots && kLargest <= 16,
+                                    .short_pairs = !kHasByteDots && kLargest > 16 && kLargest < 64};
     static constexpr auto kCodes = [] {
         std::array<int8_t, 16> codes = Levels;
         for (int8_t& code : codes) code = static_cast<int8_t>(code + kZeroCode);
@@ -19,7 +22,9 @@ struct LevelDecoder {
     }();
 
     // Of each byte's low nibble.
-    static TILEWISE_INLINE Words codes_of(Words nibbles) { return look_up_bytes(kCodes.data(), nibbles & 0x0f0f0f0fU); }
+    static TILEWISE_INLINE Words codes_of(Words nibbles) {
+        return look_up_bytes(kCodes.data(), nibbles & 0x0f0f0f0fU);
+    }
 
     // 32 nibbles in q4_0's order.
     static TILEWISE_INLINE void read_codes(RowBytes bytes, int64_t offset, Words* codes) {
@@ -59,10 +64,12 @@ struct Decoder<Format::nvfp4> : LevelDecoder<mxfp4::kLevels, 2> {
             for (int i = 0; i < 2; ++i) {
                 // In an f16's place, the bits stand for 2^-8 of their value.
                 const Words scale = (head[0] >> (8 * i)) & 0xffU;
-                block.factors[i] = select(scale == nvfp4::kNoScale, Floats{}, low_f16((scale & 0x7fU) << 7) * 128.0F);
+                block.factors[i] =
+                    select(scale == nvfp4::kNoScale, Floats{}, low_f16((scale & 0x7fU) << 7) * 128.0F);
             }
             TILEWISE_UNROLL
-            for (int i = 0; i < kCodeWords; ++i) block.codes[i] = codes_of(packed[i / 4 * 2 + i % 2] >> (i / 2 % 2 * 4));
+            for (int i = 0; i < kCodeWords; ++i)
+                block.codes[i] = codes_of(packed[i / 4 * 2 + i % 2] >> (i / 2 % 2 * 4));
             visit(block);
         }
     }
@@ -101,12 +108,14 @@ struct Decoder<Format::iq4_xs> : LevelDecoder<kIq4Levels> {
 
 // A load for each lane. The processors' own gathers are no faster, and under some microcode far slower.
 template <size_t... Lane>
-TILEWISE_INLINE Words gather(const uint32_t* table, const uint32_t* indices, std::index_sequence<Lane...> /*lanes*/) {
+TILEWISE_INLINE Words gather(const uint32_t* table, const uint32_t* indices,
+                             std::index_sequence<Lane...> /*lanes*/) {
     return Words{table[indices[Lane]]...};
 }
 
 template <Format F>
-requires HasCodebook<F> struct Decoder<F> : LevelDecoder<Codebook<F>::kLevels, Codebook<F>::kFactors> {
+requires HasCodebook<F>
+struct Decoder<F> : LevelDecoder<Codebook<F>::kLevels, Codebook<F>::kFactors> {
     using Book = Codebook<F>;
 
     template <class Visit>
@@ -140,8 +149,10 @@ requires HasCodebook<F> struct Decoder<F> : LevelDecoder<Codebook<F>::kLevels, C
             TILEWISE_UNROLL
             for (int place = 0; place < 4; ++place) {
                 constexpr std::make_index_sequence<kLanes> kEach;
-                Words nibbles = gather(Book::kEntries.data(), indices[place][0], kEach) | octets[place].top_bits;
-                if constexpr (Book::kIndices == 2) nibbles |= gather(Book::kEntries.data(), indices[place][1], kEach) << 4;
+                Words nibbles =
+                    gather(Book::kEntries.data(), indices[place][0], kEach) | octets[place].top_bits;
+                if constexpr (Book::kIndices == 2)
+                    nibbles |= gather(Book::kEntries.data(), indices[place][1], kEach) << 4;
                 block.codes[2 * place] = Decoder::codes_of(nibbles);
                 block.codes[2 * place + 1] = Decoder::codes_of(nibbles >> 4);
             }
