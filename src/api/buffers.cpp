@@ -54,7 +54,6 @@ tilewise_status copy(const tilewise_buffer* buffer, size_t offset, std::string_v
 }  // namespace
 }  // namespace tilewise
 
-using tilewise::Device;
 using tilewise::DeviceBuffer;
 using tilewise::guarded;
 using tilewise::required;

@@ -14,6 +14,7 @@ public:
 
     std::string_view name() const override { return inner_->name(); }
     Traffic traffic() const override { return inner_->traffic(); }
+    std::optional<std::string> why_not(OpRef op) override { return inner_->why_not(op); }
 
     std::unique_ptr<BackendPlan> plan_ahead(const Attention& op, const RunOptions& options) override {
         return std::make_unique<MirroredPlan>(*this, op, options);

@@ -74,7 +74,6 @@ protected:
 };
 
 TEST_P(Matmuls, TheFormatsThatTheTableDeniesItAreRefusedByName) {
-    if (is_mirrored()) GTEST_SKIP() << "the mirror refuses nothing";
     for (const Format format : kWeightFormats) {
         const Matmul op = dense(format, 1, 1, 256);
         const std::string refusal = text("weights: it has no kernel for ", info(format).name);

@@ -75,9 +75,8 @@ struct Decoder;
 template <Format F>
 requires(has(F, trait::kCodes) && !info(F).is_non_linear) struct Decoder<F> {
     static constexpr bool kHasMinimum = info(F).has_minimum;
-    static constexpr int kZeroCode = F == Format::q8_0                    ? kByteZeroCode
-                                     : F == Format::q5_1 && !kHasByteDots ? 16
-                                                                          : info(F).zero_code;
+    static constexpr int kShift = F == Format::q5_1 && !kHasByteDots ? 16 : 0;  // as q5_k's
+    static constexpr int kZeroCode = F == Format::q8_0 ? kByteZeroCode : info(F).zero_code + kShift;
     static constexpr Coding kCoding{.has_zero_code = kZeroCode != 0,
                                     .has_minimum = kHasMinimum,
                                     .short_sums = !kHasByteDots && F != Format::q8_0};
@@ -89,7 +88,7 @@ requires(has(F, trait::kCodes) && !info(F).is_non_linear) struct Decoder<F> {
         bytes.read(0, head);
         block.factors[0] = low_f16(head[0]);
         if constexpr (kHasMinimum) block.factors[1] = -low_f16(head[0] >> 16);
-        if constexpr (kHasMinimum && kZeroCode != 0) block.factors[1] -= block.factors[0] * kZeroCode;
+        if constexpr (kShift != 0) block.factors[1] -= block.factors[0] * kShift;
         if constexpr (F == Format::q8_0) {
             bytes.read_twice(info(F).codes_offset(), block.codes);
             TILEWISE_UNROLL

@@ -9,6 +9,7 @@ namespace tilewise::cpu::TILEWISE_ISA {
 // The largest are coded as q8_0's.
 template <const std::array<int8_t, 16>& Levels, int Scales = 1>
 struct LevelDecoder {
+    // NOLINTBEGIN(readability-redundant-parentheses): there are none.
     static constexpr int kLargest = std::max<int>(std::ranges::max(Levels), -std::ranges::min(Levels));
     static constexpr int kZeroCode = kHasByteDots || kLargest >= 64 ? kByteZeroCode : kLargest;
     static constexpr Coding kCoding{.has_zero_code = kZeroCode != 0,
@@ -20,6 +21,7 @@ struct LevelDecoder {
         for (int8_t& code : codes) code = static_cast<int8_t>(code + kZeroCode);
         return codes;
     }();
+    // NOLINTEND(readability-redundant-parentheses)
 
     // Of each byte's low nibble.
     static TILEWISE_INLINE Words codes_of(Words nibbles) {
