@@ -13,9 +13,9 @@ int64_t slice_size_of(const Attention& op) {
 }
 
 std::vector<Grid> plan_attention(const Attention& op, const RunOptions& options, const Adapter& adapter) {
-    // A software driver runs on the host's threads. A GPU needs a few workgroups in each unit, to hide the
-    // wait for memory.
-    const int processors = adapter.is_software() ? options.threads.count() : 4 * adapter.compute_units;
+    // A few workgroups for each unit hide the wait for memory, and even out the work. A software driver's
+    // units are the host's threads.
+    const int processors = 4 * (adapter.is_software() ? options.threads.count() : adapter.compute_units);
     const auto slices = static_cast<int>(ceil_div(op.value_size(), slice_size_of(op)));
     const bool uses_matrices = options.techniques.matrices && adapter.matrices &&
                                op.k.format == Format::f16 && op.v.format == Format::f16;
