@@ -193,7 +193,7 @@ TEST_F(DISABLED_VulkanFaults, NoMemoryForTheSelfTest) {
 TEST_F(DISABLED_VulkanFaults, BarriersPartDependentDispatches) {
     vulkan::VulkanBackend gpu;
     measure::Mirror mirror(gpu);
-    Problem problem({.queries = 1, .keys = 9000});
+    Problem problem({.queries = 1, .keys = 36'000});  // four KV splits of 141 blocks
     problem.set_mask([](int64_t, int64_t key) { return key % 2 == 0; });
     const Attention attention = mirror.of(problem.op);
     const RowOp twice{RowOp::Kind::add, attention.out, attention.out, attention.out};
