@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "backends/streams.h"
+#include "measure/mirror.h"
 #include "support/backends.h"
 #include "support/layout.h"
 #include "support/problem.h"
@@ -65,6 +67,26 @@ TEST_P(Appending, TakesKeysThatRepeatOnePlace) {
     op_.k.stride[1] = 0;
     append();
     EXPECT_THAT(values(op_.k_cache), ElementsAre(1, 1, 1, 1));
+}
+
+TEST_P(Appending, TakesOneCacheOnTheHostAndTheOtherOnTheDevice) {
+    if (!GetParam().name.ends_with("_staged"))
+        GTEST_SKIP() << "the others get all their tensors in one place";
+    for (const bool k_is_there : {false, true}) {
+        number_tokens(1, 2, 1, 2, 4);
+        add_rotary_tables();
+        op_.v = op_.k;
+        op_.v_cache = store_.copy(op_.k_cache);
+        const Append on_host = op_;
+        measure::Mirror mirror(*backend_);
+        Tensor& moved = k_is_there ? op_.k_cache : *op_.v_cache;
+        moved = mirror.copy(moved, Access::write);
+        append();
+        wait_for(*backend_);
+        mirror.fetch();
+        EXPECT_THAT(values(on_host.k_cache), ElementsAre(1, 1, 1, 1, -2, 4, 2, 4));
+        EXPECT_THAT(values(*on_host.v_cache), ElementsAre(1, 1, 1, 1, 2, 2, 2, 2));
+    }
 }
 
 TEST_P(Appending, FollowsASlotMappingWhereMinusOneSkipsAndTheLaterTokenStays) {
