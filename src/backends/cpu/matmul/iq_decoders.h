@@ -1,4 +1,4 @@
-// The decoders of the formats whose codes name levels: the IQ formats, and NVFP4.
+// The decoders of the formats whose codes name levels: the IQ formats, MXFP4 and NVFP4.
 #pragma once
 
 #include "backends/cpu/matmul/decoders.h"
